@@ -3,45 +3,36 @@
 Each function here hands its arguments, just as they are, to `run`, which describes them all.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from gcl.calls import operands
 from gcl.calls.options import MethodLike
 from gcl.collectives import declarations
 from gcl.collectives.declarations import Collective
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
+from gcl.performing import Arrays, perform, replica_inputs
 from gcl.planning.announcing import announce
 from gcl.planning.preparation import prepare
-from gcl.planning.prepared import Prepared
 from gcl.timing.timing import Timing
 from gcl.wires import WireLike
-from gclsim_core.errors import InputError
 from poplar_core.options import Options
 
 __all__ = [
-    "Arrays",
     "Result",
     "all_gather",
     "all_reduce",
     "all_to_all",
     "broadcast",
     "gather",
-    "perform",
     "reduce",
     "reduce_scatter",
     "run",
     "scatter",
 ]
-
-Arrays = Sequence[ArrayLike] | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +107,11 @@ def run(
     >>> gcl.run("all_gather", np.arange(3)).outputs[0]
     array([0, 1, 2])
     """
-    rows = _alike(arrays)
+    inputs = replica_inputs(arrays)
     prepared = prepare(
         collective,
-        tuple((each.shape, each.dtype) for each in rows[0]),
-        len(rows),
+        tuple((each.shape, each.dtype) for each in inputs.tensors[0]),
+        len(inputs.tensors),
         system=system,
         ipus_per_replica=ipus_per_replica,
         group=group,
@@ -132,7 +123,7 @@ def run(
         accumulator=accumulator,
     )
     announce(prepared.timing)
-    return Result(_perform(prepared, rows, operands.is_list_form(arrays[0]), out), prepared.timing)
+    return Result(perform(prepared, inputs, out), prepared.timing)
 
 
 def all_reduce(
@@ -327,77 +318,3 @@ def scatter(
     [1, 2]
     """
     return run(declarations.SCATTER, **locals())
-
-
-def perform(prepared: Prepared, arrays: Arrays, out: Any = None) -> Any:
-    """The outputs of a call that is prepared already, on arrays of its shapes and types."""
-    return _perform(prepared, _alike(arrays), operands.is_list_form(arrays[0]), out)
-
-
-def _perform(prepared: Prepared, rows: list[list[np.ndarray]], as_lists: bool, out: Any) -> Any:
-    if out is None:
-        return _fill_new(prepared, rows, as_lists)
-    _fill_given(prepared, rows, out)
-    return out
-
-
-def _fill_new(prepared: Prepared, rows: list[list[np.ndarray]], as_lists: bool) -> Any:
-    """Each tensor's results are the rows of one allocation."""
-    call = prepared.timing.call
-    getters = call.getters
-    blocks = [
-        np.empty((len(getters), *shape), tensor.dtype)
-        for shape, tensor in zip(call.output_shapes, rows[0], strict=True)
-    ]
-    for index, (move, block) in enumerate(zip(prepared.operation.moves, blocks, strict=True)):
-        flat = dict(zip(getters, block.reshape(len(getters), prod(block.shape[1:])), strict=True))
-        move.perform([row[index].ravel() for row in rows], [flat.get(each) for each in range(len(rows))])
-    if len(getters) == len(rows) and not as_lists:
-        return blocks[0]
-    outputs: list[Any] = [None] * len(rows)
-    for place, replica in enumerate(getters):
-        results = [block[place, ...] for block in blocks]
-        outputs[replica] = results if as_lists else results[0]
-    return outputs
-
-
-def _fill_given(prepared: Prepared, rows: list[list[np.ndarray]], out: Any) -> None:
-    """The destination of a replica that gets nothing is left alone, and may be None."""
-    call, tensors = prepared.timing.call, rows[0]
-    if _length(out) != len(rows):
-        raise InputError(f"out must hold a destination for each of the {len(rows)} replicas")
-    results = [np.empty(0, each.dtype) for row in rows for each in row]
-    for replica in call.getters:
-        given = out[replica, ...] if isinstance(out, np.ndarray) else out[replica]
-        first = replica * len(tensors)
-        results[first : first + len(tensors)] = operands.destinations_of(given, tensors, call.output_shapes)
-    inputs = [each.ravel() for row in rows for each in row]
-
-    def move_all(outputs: list[np.ndarray]) -> None:
-        for index, move in enumerate(prepared.operation.moves):
-            move.perform(inputs[index :: len(tensors)], outputs[index :: len(tensors)])
-
-    operands.fill(results, call, inputs, move_all)
-
-
-def _length(arrays: Any) -> int:
-    return len(arrays) if isinstance(arrays, Sequence) or np.ndim(arrays) else 0
-
-
-def _alike(arrays: Arrays) -> list[list[np.ndarray]]:
-    """Each replica's tensors. All replicas must have the same shapes and types."""
-    if not _length(arrays):
-        raise InputError("arrays is a list with an array for each replica, or an array with a row for each")
-    if isinstance(arrays, np.ndarray) and arrays.dtype != object:
-        whole = operands.as_array(arrays)
-        return [[whole[replica, ...]] for replica in range(len(whole))]
-    rows = list(map(operands.tensors_of, arrays))
-    expected = [(each.dtype, each.shape) for each in rows[0]]
-    for replica, row in enumerate(rows):
-        if [(each.dtype, each.shape) for each in row] != expected:
-            first, other = (", ".join(f"{a.dtype}{list(a.shape)}" for a in each) for each in (rows[0], row))
-            raise InputError(
-                f"replica {replica} has {other} but replica 0 has {first}; "
-                "every replica must have the same shapes and types"
-            )
-    return rows

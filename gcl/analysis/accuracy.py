@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 from gcl.analysis.exact_sums import ExactSums
 from gcl.analysis.precisions import Precision
 from gcl.analysis.samples import drawn_inputs
-from gcl.arrays import Arrays
 from gcl.calls.call import Call
 from gcl.calls.operands import as_array
 from gcl.calls.options import MethodLike, Settings, settings_from
@@ -20,6 +19,7 @@ from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
 from gcl.methods import methods_for
 from gcl.methods.registry import split_outside_brackets
+from gcl.performing import Arrays
 from gcl.planning.planner import PLANNER
 from gcl.timing.timing import Timing
 from gcl.wires import WireLike

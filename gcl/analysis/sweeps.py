@@ -11,7 +11,6 @@ from gcl.analysis.checking import check_results
 from gcl.analysis.explanation import asked_method, headline
 from gcl.analysis.nccl_table import Misses, nccl_size, nccl_table
 from gcl.analysis.samples import sample_inputs
-from gcl.arrays import perform
 from gcl.calls.call import Call
 from gcl.calls.operands import works_in_place
 from gcl.calls.options import MethodLike
@@ -19,6 +18,7 @@ from gcl.collectives.declarations import Collective
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
+from gcl.performing import perform, replica_inputs
 from gcl.planning.announcing import announce
 from gcl.planning.planner import PLANNER
 from gcl.timing.timing import Timing
@@ -183,7 +183,7 @@ def sweep(
 
 def _checked(call: Call, check: bool | Mover) -> tuple[Misses, str | None]:
     def move_here(inputs: np.ndarray, in_place: bool) -> Any:
-        return perform(PLANNER.prepare(call), inputs, out=inputs if in_place else None)
+        return perform(PLANNER.prepare(call), replica_inputs(inputs), out=inputs if in_place else None)
 
     move = check if callable(check) else move_here
     inputs = sample_inputs(call)

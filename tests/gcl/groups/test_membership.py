@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import gcl
 import topology
-from gcl.arrays import perform
 from gcl.collectives.declarations import COLLECTIVES
+from gcl.performing import perform, replica_inputs
 from tests.gcl.replay import replay
 
 SYSTEMS = ["pod16", "pod64", "pod128", "dgx1", topology.ring(12)]
@@ -26,7 +26,7 @@ def test_any_ranks_in_any_order_give_the_right_values_by_a_proven_schedule(data,
     inputs = np.random.default_rng(0).integers(99, size=(len(ranks), *kind.input_shape(5 * size, size)))
     tensors = [(inputs.shape[1:], inputs.dtype)]
     prepared = gcl.prepare(collective, tensors, system=system, ranks=ranks, method=method, **how)
-    assert gcl.count_wrong(collective, inputs, perform(prepared, inputs), **how) == 0
+    assert gcl.count_wrong(collective, inputs, perform(prepared, replica_inputs(inputs)), **how) == 0
     timing = prepared.timing
     gcl.verify(timing.plan.schedule)
     assert timing.plan.schedule.groups.ravel().tolist() == ranks
