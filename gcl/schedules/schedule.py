@@ -40,10 +40,10 @@ _BYTES_OF_A_FLOW = 1000  # Its Python objects, besides the arrays' elements.
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """Transfers between the same pairs, repeated in several steps: a copy map in a loop.
+    """Transfers between the same pairs of ranks, repeated in several steps.
 
-    Time depends on the pairs alone, so it never asks for the slots and a repeat costs it nothing.
-    The arrays become the flow's own, and read-only.
+    A step's time depends only on the pairs, so a repeated flow is timed once and its slots are never listed.
+    The arrays that a flow is given become read-only.
     """
 
     phase: str
@@ -51,10 +51,13 @@ class Flow:
     senders: np.ndarray
     receivers: np.ndarray
     steps: np.ndarray
+    """The steps in which it runs, in rising order."""
     source: Slots
+    """The slots that the senders read."""
     target: Slots | None = None
     """Where the chunks land, if not in the slots that they left."""
     reduce: np.ndarray | bool = False
+    """Which transfers are combined with what the receiver holds. The others overwrite it."""
     width: int = 1
     """The chunks in each transfer."""
     relayed: np.ndarray | bool = False
@@ -79,8 +82,16 @@ class Flow:
         source = table(self.source)
         return source, source if self.target is None else table(self.target)
 
+    def transfers(self, repeat: int) -> Transfers:
+        """One repeat written out, a chunk to each entry."""
+        source, target = self.slots(repeat)
+        sender, receiver, reduce = (
+            np.repeat(column, self.width) for column in (self.senders, self.receivers, self.each(self.reduce))
+        )
+        return Transfers(sender, source.ravel(), receiver, target.ravel(), reduce)
+
     def each(self, flag: np.ndarray | bool) -> np.ndarray:
-        """`reduce` or `relayed`, for each transfer."""
+        """Spread `reduce` or `relayed`, which may be a single bool, to an entry for each transfer."""
         return np.broadcast_to(flag, self.senders.shape)
 
 
@@ -107,6 +118,9 @@ class Transfers(NamedTuple):
     reduce: np.ndarray
 
 
+_NO_TRANSFERS = Transfers._make([*np.empty((4, 0), int), np.empty(0, bool)])
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """An algorithm for one collective on so many ranks. Make one with a `ScheduleBuilder` or a method."""
@@ -123,10 +137,12 @@ class Schedule:
 
     @property
     def groups(self) -> np.ndarray:
+        """A row for each group that runs it, with the numbers by which its flows call the members."""
         return np.arange(self.ranks)[None] if self.placed_on is None else self.placed_on
 
     @property
     def first_output(self) -> int:
+        """The slot of the result's first chunk. Only an all-to-all keeps its result apart from its input."""
         return self.chunks if self.collective.transposes else 0
 
     @property
@@ -135,6 +151,7 @@ class Schedule:
 
     @property
     def slots(self) -> int:
+        """How many slots each rank has, scratch included."""
         return self.first_scratch + self.scratch
 
     @property
@@ -172,31 +189,28 @@ class Schedule:
         """Every step in turn, with its repeats written out."""
         repeats = [0] * len(self.flows)
         for running in self.steps:
-            columns = [[np.empty(0, int)] * 4 + [np.empty(0, bool)]]
+            parts = [_NO_TRANSFERS]
             for index in running:
-                flow = self.flows[index]
-                source, target = flow.slots(repeats[index])
+                parts.append(self.flows[index].transfers(repeats[index]))
                 repeats[index] += 1
-                sender, receiver, reduce = (
-                    np.repeat(each, flow.width)
-                    for each in (flow.senders, flow.receivers, flow.each(flow.reduce))
-                )
-                columns.append([sender, source.ravel(), receiver, target.ravel(), reduce])
-            yield Transfers(*map(np.concatenate, zip(*columns, strict=True)))
+            yield Transfers(*map(np.concatenate, zip(*parts, strict=True)))
 
     def routes_in(self, step: int) -> np.ndarray | None:
         """The pinned routes of a step, a row for each entry that `expand` gives. None if it pins none."""
         flows = [self.flows[index] for index in self.steps[step]]
         if (routes := pinned_routes(flows)) is None:
             return None
-        return np.repeat(routes, np.concatenate([flow.each(np.array(flow.width)) for flow in flows]), axis=0)
+        widths = np.concatenate([np.full(len(flow.senders), flow.width) for flow in flows])
+        return np.repeat(routes, widths, axis=0)
 
     @cached_property
     def digest(self) -> str:
-        """The same for the same transfers, in any process."""
+        """A short hash of the transfers, which is the same in any process."""
         digest = hashlib.sha256(f"{self.collective.name} {self.ranks} {self.chunks} {self.root}".encode())
         for step, transfers in enumerate(self.expand()):
-            digest.update(np.array(transfers).tobytes() + b"|")
+            for column in transfers:
+                digest.update(column.astype(np.int64, copy=False).data)
+            digest.update(b"|")
             if (routes := self.routes_in(step)) is not None:
                 transfer, _ = np.nonzero(routes != UNPINNED)
                 digest.update(np.array([transfer, routes[routes != UNPINNED]]).tobytes())
@@ -222,6 +236,7 @@ def count_steps(flows: Iterable[Flow]) -> int:
 
 
 def check_transfers(count: int) -> None:
+    """Raise if a schedule would have to store too many transfers."""
     check_limit(
         count, MAX_TRANSFERS, "distinct transfers", "use smaller groups or, for a reduction, a ring method"
     )
@@ -232,5 +247,6 @@ def occurrence(keys: np.ndarray) -> np.ndarray:
     order = np.argsort(keys, kind="stable")
     ordered, position = keys[order], np.arange(len(keys))
     counts = np.empty_like(position)
-    counts[order] = position - np.maximum.accumulate(position * (ordered != np.roll(ordered, 1)))
+    run_starts = np.maximum.accumulate(np.where(ordered != np.roll(ordered, 1), position, 0))
+    counts[order] = position - run_starts
     return counts

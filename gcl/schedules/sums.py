@@ -7,10 +7,12 @@ import numpy as np
 
 __all__ = ["ReductionOrder", "SumTree", "Sums", "trees_of"]
 
+_OPERAND_SENT, _SUM_SENT = 1, 2
+
 
 @dataclass(frozen=True)
 class SumTree:
-    """A way to combine operands 0 .. n-1, such that every subtree is a run of neighbours."""
+    """The order in which operands 0 to n - 1 are combined. Each partial sum covers consecutive operands."""
 
     sums: tuple[tuple[int, int], ...]
     """In turn, for each (a, b): the value at a becomes that at a combined with that at b."""
@@ -41,7 +43,7 @@ class ReductionOrder:
 
     @cached_property
     def first_with_same_sums(self) -> np.ndarray:
-        """For each tree, the first that differs at most in what is sent, which only a wire format minds."""
+        """For each tree, the first with the same sums. Those give the same bits unless a wire rounds them."""
         firsts: dict[object, int] = {}
         return np.array([firsts.setdefault(tree.sums, index) for index, tree in enumerate(self.trees)])
 
@@ -58,6 +60,9 @@ class Sums:
     """Every value that a schedule makes, by number. Replica r's input chunk c is r * chunks + c.
 
     Operators commute, so a sum keeps its larger side first, and equal sums made together are one value.
+    The arrays have an entry for each value: its `chunk`, the `count` of inputs in it and the `lowest` of
+    their replicas, and whether it is ever `sent` over a link. A sum also has the `left` and `right` values
+    that it joins, and the `step` that made it.
     """
 
     _COLUMNS = ("chunk", "lowest", "count", "left", "right", "step", "sent")
@@ -68,15 +73,16 @@ class Sums:
         self.count = np.ones(self.size, np.int32)
         self.left, self.right, self.step = (np.zeros(self.size, np.int32) for _ in range(3))
         self.sent = np.zeros(self.size, bool)
-        self._too_many = replicas + 1
+        self._too_many = replicas + 1  # Counts stop here, since a wrong schedule can double them for ever.
 
     def add(self, a: np.ndarray, b: np.ndarray, step: int) -> np.ndarray:
-        swap = (self.count[a] < self.count[b]) | (self.count[a] == self.count[b]) & (
-            self.lowest[a] > self.lowest[b]
-        )
-        pairs = np.where(swap, b, a).astype(np.int64) << 32 | np.where(swap, a, b)
-        pairs, which = np.unique(pairs, return_inverse=True)
-        left, right, new = pairs >> 32, pairs & 0xFFFFFFFF, slice(self.size, self.size + len(pairs))
+        """The numbers of the sums of these values, pair by pair."""
+        a_count, b_count = self.count[a], self.count[b]
+        swap = np.where(a_count == b_count, self.lowest[a] > self.lowest[b], a_count < b_count)
+        packed = np.where(swap, b, a).astype(np.int64) << 32 | np.where(swap, a, b)
+        pairs, which = np.unique(packed, return_inverse=True)
+        left, right = pairs >> 32, pairs & 0xFFFFFFFF
+        new = slice(self.size, self.size + len(pairs))
         if new.stop > len(self.count):
             for name in self._COLUMNS:
                 setattr(self, name, np.pad(getattr(self, name), (0, new.stop)))
@@ -90,21 +96,21 @@ class Sums:
     def flatten(self, roots: np.ndarray, ranks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Lay out sums of `ranks` inputs each, a row per root.
 
-        Returns the replicas from left to right; for each gap b the a of the sum (a, b) that bridges it;
-        and what was sent, as 1 for the operand plus 2 for that sum.
+        Returns three tables with a column for each operand. The first has the operands' replicas, from left
+        to right. Each column b but the first starts the right side of exactly one sum, and the second table
+        has the column a at which that sum's left side starts. The third has flags for what crosses a link.
         """
-        replicas, firsts, sent = (
-            np.zeros((len(roots), ranks), kind) for kind in (np.int32, np.int32, np.int8)
-        )
+        replicas, firsts = np.zeros((2, len(roots), ranks), np.int32)
+        sent = np.zeros((len(roots), ranks), np.int8)
         values, rows, starts = roots, np.arange(len(roots)), np.zeros(len(roots), int)
         while len(values):
             leaf = values < self.inputs
             replicas[rows[leaf], starts[leaf]] = self.lowest[values[leaf]]
-            sent[rows[leaf], starts[leaf]] += self.sent[values[leaf]]
+            sent[rows[leaf], starts[leaf]] += np.where(self.sent[values[leaf]], _OPERAND_SENT, 0)
             values, rows, starts = values[~leaf], rows[~leaf], starts[~leaf]
             gaps = starts + self.count[self.left[values]]
             firsts[rows, gaps] = starts
-            sent[rows, gaps] += 2 * self.sent[values]
+            sent[rows, gaps] += np.where(self.sent[values], _SUM_SENT, 0)
             values = np.concatenate([self.left[values], self.right[values]])
             rows, starts = np.tile(rows, 2), np.concatenate([starts, gaps])
         return replicas, firsts, sent
@@ -141,5 +147,7 @@ def trees_of(firsts: np.ndarray, sent: np.ndarray) -> tuple[tuple[SumTree, ...],
             # Subtrees to the right come first, so that each sum finds both of its sides complete.
             gaps = 1 + np.argsort(-first[1:], kind="stable")
             sums = tuple(zip(first[gaps].tolist(), gaps.tolist(), strict=True))
-            trees.append(SumTree(sums, *(frozenset(np.flatnonzero(flags & bit).tolist()) for bit in (1, 2))))
+            sent_operands = frozenset(np.flatnonzero(flags & _OPERAND_SENT).tolist())
+            sent_sums = frozenset(np.flatnonzero(flags & _SUM_SENT).tolist())
+            trees.append(SumTree(sums, sent_operands, sent_sums))
     return tuple(trees), np.array(tree_of)

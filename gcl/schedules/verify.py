@@ -4,9 +4,12 @@ Each slot holds the number of a symbolic value (see `Sums`). A copy passes the n
 makes a new one. All transfers of a step are taken together, as arrays.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,6 +23,9 @@ from gclsim_core.limits import TooLargeError, check_limit
 __all__ = ["check_one_group", "check_provable", "prove", "verify"]
 
 NOTHING = -1
+
+_PROVED: WeakKeyDictionary[Schedule, ReductionOrder | None] = WeakKeyDictionary()
+"""A schedule never changes, so its proof is kept for as long as the schedule itself."""
 
 
 def verify(schedule: Schedule) -> ReductionOrder | None:
@@ -52,15 +58,21 @@ def verify(schedule: Schedule) -> ReductionOrder | None:
 
 
 def prove(schedule: Schedule, last_written: Callable[[int, int], str] | None = None) -> ReductionOrder | None:
-    """As `verify`. `last_written` words where a rank's wrong chunk came from, in the terms of its file."""
-    check_provable(schedule)
-    run = _SymbolicRun(schedule, last_written)
-    for step, transfers in enumerate(schedule.expand()):
-        run.take(step, transfers)
-    return run.conclude()
+    """As `verify`, for a schedule that was read from a file.
+
+    Given a rank and a chunk, `last_written` says which part of the file wrote it, for an error's message.
+    """
+    if schedule not in _PROVED:
+        check_provable(schedule)
+        run = _SymbolicRun(schedule, last_written)
+        for step, transfers in enumerate(schedule.expand()):
+            run.take(step, transfers)
+        _PROVED[schedule] = run.conclude()
+    return _PROVED[schedule]
 
 
 def check_provable(schedule: Schedule) -> None:
+    """Raise if the schedule is too large to prove."""
     advice = "predict needs no proof and has no such limit"
     if any(flow.is_outline for flow in schedule.flows):
         raise TooLargeError(
@@ -86,20 +98,30 @@ def _check_type(schedule: object) -> None:
 
 
 class _SymbolicRun:
+    """The slots of every replica, as the steps of a schedule are taken one by one."""
+
     def __init__(self, schedule: Schedule, last_written: Callable[[int, int], str] | None) -> None:
+        self.schedule = schedule
         self.last_written = last_written
-        self.schedule, self.groups, self.chunks = schedule, schedule.groups, schedule.chunks
+        self.groups = schedule.groups.astype(np.int32)
+        self.chunks = chunks = schedule.chunks
         replicas = schedule.ends
         # A replica that only relays has no group and no rank.
-        self.group, self.rank = np.full((2, replicas), NOTHING)
+        self.group, self.rank = np.full((2, replicas), NOTHING, np.int32)
         self.group[self.groups], self.rank[self.groups] = np.indices(self.groups.shape)
-        self.shard = np.arange(self.chunks) * schedule.ranks // self.chunks
-        self.sums = Sums(replicas, self.chunks)
-        inputs = np.arange(self.sums.inputs).reshape(replicas, self.chunks)
-        held = self._of_members(schedule.collective.holds)
+        self.shard = (np.arange(chunks) * schedule.ranks // chunks).astype(np.int32)
         self.values = np.full((replicas, schedule.slots), NOTHING, np.int32)
-        self.values[:, : self.chunks] = np.where(held, inputs, NOTHING)
-        self.written = np.full(self.values.shape, NOTHING, np.int32)
+        inputs = np.arange(replicas * chunks, dtype=np.int32).reshape(replicas, chunks)
+        np.copyto(self.values[:, :chunks], inputs, where=self._of_members(schedule.collective.holds))
+        self.written_by = np.full(self.values.shape, NOTHING, np.int32)
+        """For each slot, the last transfer to write to it. Transfers are numbered through all the steps."""
+        self.step_starts = [0]
+        """The number of each step's first transfer."""
+
+    @cached_property
+    def sums(self) -> Sums:
+        """A schedule that only copies needs these only to explain a fault."""
+        return Sums(len(self.values), self.chunks)
 
     def _of_members(self, rule: Callable[..., Any]) -> np.ndarray:
         """A declaration's `holds` or `wants`, for each replica and chunk."""
@@ -109,55 +131,76 @@ class _SymbolicRun:
 
     def take(self, step: int, transfers: Transfers) -> None:
         sender, source, receiver, target, reduce = transfers
-        replicas, slots = self.values.shape
-        ends, places = np.array([sender, receiver]), np.array([source, target])
-        for at in _first((ends < 0) | (ends >= replicas) | (places < 0) | (places >= slots)):
-            raise ScheduleError(
-                f"step {step}: rank {ends[at]}, chunk {places[at]} is out of range; "
-                f"ranks are 0 to {replicas - 1} and slots are 0 to {slots - 1}"
-            )
-        arriving = self.values[sender, source]
-        for at in _first(arriving == NOTHING):
+        self._check_range(step, sender, source)
+        self._check_range(step, receiver, target)
+        values, slots = self.values.ravel(), self.schedule.slots
+        arriving = values[sender * slots + source]
+        if at := _first(arriving == NOTHING):
             self._fail(step, sender[at], f"sends {self._slot(source[at])} before it holds it")
-        self.sums.sent[arriving[sender != receiver]] = True
-        self.written[receiver, target] = step
-        # Writes to one slot happen in the order listed: every slot's first, then every second, and so on.
-        turn = occurrence(receiver * slots + target)
-        for now in np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1]):
+        if self.schedule.collective.reduces:
+            self.sums.sent[arriving[sender != receiver]] = True
+        landing = receiver * slots + target
+        for now in self._turns(landing):
             if len(adding := now[reduce[now]]):
                 arriving[adding] = self._add(step, receiver[adding], target[adding], arriving[adding])
-            self.values[receiver[now], target[now]] = arriving[now]
+            values[landing[now]] = arriving[now]
+
+    def _check_range(self, step: int, replica: np.ndarray, slot: np.ndarray) -> None:
+        replicas, slots = self.values.shape
+        if at := _first((replica < 0) | (replica >= replicas) | (slot < 0) | (slot >= slots)):
+            raise ScheduleError(
+                f"step {step}: rank {replica[at]}, chunk {slot[at]} is out of range; "
+                f"ranks are 0 to {replicas - 1} and slots are 0 to {slots - 1}"
+            )
+
+    def _turns(self, landing: np.ndarray) -> list[np.ndarray]:
+        """Note a step's writes, and batch them: every slot's first write, then every second, and so on."""
+        listed, written_by = np.arange(len(landing)), self.written_by.ravel()
+        numbers = self.step_starts[-1] + listed
+        self.step_starts.append(self.step_starts[-1] + len(landing))
+        written_by[landing] = numbers
+        if (written_by[landing] == numbers).all():  # No slot is written twice, so nothing need be sorted.
+            return [listed]
+        turn = occurrence(landing)
+        return np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1])
 
     def _add(self, step: int, receiver: np.ndarray, target: np.ndarray, arriving: np.ndarray) -> np.ndarray:
         held, chunk = self.values[receiver, target], self.sums.chunk
-        for at in _first(held == NOTHING):
+        if at := _first(held == NOTHING):
             self._fail(step, receiver[at], f"reduces into {self._slot(target[at])} before it holds it")
-        for at in _first(chunk[held] != chunk[arriving]):
+        if at := _first(chunk[held] != chunk[arriving]):
             self._fail(
                 step, receiver[at], f"reduces chunk {chunk[arriving[at]]} into chunk {chunk[held[at]]}"
             )
         return self.sums.add(held, arriving, step)
 
     def conclude(self) -> ReductionOrder | None:
+        """Compare what the replicas end with against what the declaration wants."""
         schedule = self.schedule
-        replica, chunk = np.nonzero(self._of_members(schedule.collective.wants))
-        results = self.values[replica, schedule.first_output + chunk]
+        wanted = self._of_members(schedule.collective.wants)
+        results = self.values[:, schedule.first_output : schedule.first_scratch]
         if schedule.collective.reduces:
-            return self._check_sums(replica, chunk, results)
-        # A copy must be the very input that the declaration names.
-        rank, shard = schedule.collective.origin(self.rank[replica], self.shard[chunk], schedule.root)
-        from_chunk = chunk + (shard - self.shard[chunk]) * (self.chunks // schedule.ranks)
-        from_replica = self.groups[self.group[replica], rank]
-        for at in _first(results != from_replica * self.chunks + from_chunk):
-            self._explain(replica[at], chunk[at], {int(from_replica[at])}, from_chunk[at])
+            replica, chunk = np.nonzero(wanted)
+            return self._check_sums(replica, chunk, results[wanted])
+        self._check_copies(wanted, results)
         return None
+
+    def _check_copies(self, wanted: np.ndarray, results: np.ndarray) -> None:
+        """Each result must be the very input that the declaration names."""
+        schedule, chunks = self.schedule, self.chunks
+        rank, shard = schedule.collective.origin(self.rank[:, None], self.shard, schedule.root)
+        from_chunk = np.arange(chunks, dtype=np.int32) + (shard - self.shard) * (chunks // schedule.ranks)
+        due = self.groups[self.group[:, None], rank] * chunks + from_chunk
+        if at := _first(wanted & (results != due)):
+            due_replica, due_chunk = divmod(int(due[at]), chunks)
+            self._explain(at[0], at[1], {due_replica}, due_chunk)
 
     def _check_sums(self, replica: np.ndarray, chunk: np.ndarray, results: np.ndarray) -> ReductionOrder:
         """Each result must be its own chunk of its own group's inputs, with each of them counted once."""
         sums, ranks = self.sums, self.schedule.ranks
 
         def refuse(wrong: np.ndarray) -> None:
-            for at in _first(wrong):
+            if at := _first(wrong):
                 members = set(self.groups[self.group[replica[at]]].tolist())
                 self._explain(replica[at], chunk[at], members, chunk[at])
 
@@ -185,8 +228,10 @@ class _SymbolicRun:
         return ReductionOrder(operands[models], *trees_of(shapes[models], sent[models]))
 
     def _explain(self, replica: int, chunk: int, due: set[int], due_chunk: int) -> NoReturn:
+        """Say how a result differs from `due_chunk` of the `due` replicas' inputs."""
         slot = self.schedule.first_output + chunk
-        value, step = int(self.values[replica, slot]), self.written[replica, slot]
+        value = int(self.values[replica, slot])
+        step = bisect_right(self.step_starts, int(self.written_by[replica, slot])) - 1
         subject = f"{self._who(replica)} ends with {self._slot(slot)}"
         when = f"last written in step {step}" if step != NOTHING else "written in no step"
         if self.last_written:
@@ -209,11 +254,9 @@ class _SymbolicRun:
         rank = self.rank[replica]
         if rank == NOTHING:
             return f"replica {replica}"
-        return (
-            f"rank {rank}"
-            if rank == replica and len(self.groups) == 1
-            else f"rank {rank} (replica {replica})"
-        )
+        if rank == replica and len(self.groups) == 1:
+            return f"rank {rank}"
+        return f"rank {rank} (replica {replica})"
 
     def _many(self, replicas: set[int]) -> str:
         more = f" and {len(replicas) - 4} more" if len(replicas) > 4 else ""
@@ -225,6 +268,6 @@ class _SymbolicRun:
         return f"chunk {slot}" if slot < self.chunks else f"output chunk {slot - self.chunks}"
 
 
-def _first(faults: np.ndarray) -> list[tuple[np.intp, ...]]:
-    """The index of the first fault, or none: `for at in _first(faults)` runs once at most."""
-    return [np.unravel_index(faults.argmax(), faults.shape)] if faults.any() else []
+def _first(faults: np.ndarray) -> tuple[int, ...] | None:
+    """The index of the first fault, if there is one."""
+    return tuple(map(int, np.unravel_index(faults.argmax(), faults.shape))) if faults.any() else None

@@ -1,6 +1,8 @@
 """Many transfers in one call, built-in phases within a user's schedule, and pinned routes."""
 
 import json
+import weakref
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -72,3 +74,15 @@ def test_a_pinned_transfer_takes_its_own_route_and_keeps_it_in_a_file(tmp_path):
     assert (seconds(None), seconds([first, second])) == pytest.approx((8e-3, 4e-3))
     with pytest.raises(gcl.InputError, match="route"):
         seconds([second, first])
+
+
+def test_a_schedule_is_proved_once_and_its_proof_does_not_keep_it_alive():
+    builder = gcl.ScheduleBuilder("all_reduce", ranks=2, chunks=1)
+    builder.reduce([0, 1], [1, 0], chunk=0)
+    schedule = builder.build()
+    assert gcl.verify(schedule) is gcl.verify(schedule)
+    with pytest.raises(gcl.ScheduleError, match="missing the contribution"):
+        gcl.verify(replace(schedule, flows=()))
+    proof = weakref.ref(gcl.verify(schedule))
+    del schedule
+    assert proof() is None
