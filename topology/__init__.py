@@ -18,6 +18,7 @@ from topology.levels import Level
 from topology.links import Links
 from topology.model import System
 from topology.parameters import Parameter, Parameters, Protocol
+from topology.routing.all_pairs import AllPairs
 from topology.routing.envelopes import Envelopes
 from topology.routing.exchange import ExchangeTime, ExchangeTimes
 from topology.routing.pinned import padded_routes
@@ -27,6 +28,7 @@ from topology.routing.router import Routes
 __all__ = [
     "CHIPS",
     "IPUS_PER_MACHINE",
+    "AllPairs",
     "Chip",
     "ClusterWiring",
     "DeviceSpec",

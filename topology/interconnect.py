@@ -24,6 +24,7 @@ from topology.parameters import (
     Protocol,
 )
 from topology.routing import cycles
+from topology.routing.all_pairs import AllPairs
 from topology.routing.exchange import ExchangeTime, ExchangeTimes, time_exchanges
 from topology.routing.reach import Relay, next_hop, relay_steps
 from topology.routing.router import Router, Routes
@@ -207,8 +208,13 @@ class Interconnect:
         weights: ArrayLike,
         via: ArrayLike | None = None,
         count: int | None = None,
+        all_pairs: Iterable[AllPairs] = (),
     ) -> ExchangeTimes:
-        """`count` exchanges in one call. Transfer i belongs to the one numbered `steps[i]`, from 0."""
+        """`count` exchanges in one call. Transfer i belongs to the one numbered `steps[i]`, from 0.
+
+        `all_pairs` adds transfers that are too many to list, where `counts_pairs_among` allows. They pay no
+        fixed cost of their own, so list at least one of each step's transfers too, with a weight of 0.
+        """
         a, b, size, pins = checked_transfers(self.name, self.num_ipus, sources, destinations, weights, via)
         step = np.full(len(a), steps, np.intp)
         fixed = np.zeros(step.max(initial=-1) + 1 if count is None else count)
@@ -220,6 +226,11 @@ class Interconnect:
         else:
             fixed[step] = self._values["fixed_cost"] + barriers
         routed = self._router.route(a, b, pins)
+        for each in all_pairs:
+            routes, pairs = self.wiring.all_pairs(self._values, each.groups)
+            routed = routed.followed_by(routes)
+            step = np.append(step, np.full(len(pairs), each.step))
+            size = np.append(size, pairs * each.weight)
         if self.protocol:
             routed = routed._replace(latency=routed.latency + self.protocol.latency)
         return time_exchanges(routed, step, size, fixed, self.links)
@@ -308,6 +319,10 @@ class Interconnect:
         alone, and descends by links that depend on the destination alone.
         """
         return not self.failed_links and self.wiring.is_tree_among(np.asarray(devices, np.intp))
+
+    def counts_pairs_among(self, devices: ArrayLike) -> bool:
+        """Whether an all-to-all between these devices can be timed without routing each pair."""
+        return not self.failed_links and self.wiring.counts_pairs_among(np.asarray(devices, np.intp))
 
     def survey(self) -> Survey:
         """For finding which transfers suffice to time steps that are made of the same flows."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from topology.levels import Level
 from topology.links import Links
+from topology.routing.all_pairs import CountedRoutes
 from topology.routing.paths import costs_by_rate
 from topology.routing.runs import RunRoutes
 
@@ -57,6 +58,20 @@ class Wiring(ABC):
     def is_tree_among(self, devices: np.ndarray) -> bool:
         """As `System.is_tree_among`, with no link failed."""
         return False
+
+    def counts_pairs_among(self, devices: np.ndarray) -> bool:
+        """Whether `all_pairs` serves a group that lies as these devices do."""
+        return self.is_tree_among(devices)
+
+    def all_pairs(self, values: Values, groups: np.ndarray) -> CountedRoutes:
+        """What the routes between every two devices in each row of `groups` put on the links, in all.
+
+        This default holds for devices that all meet at one tier of switches. There, a shift by one place
+        loads the links as every other shift does.
+        """
+        shift = self.routes(values, groups.ravel(), np.roll(groups, 1, axis=1).ravel())
+        assert shift is not None, "only routes in closed form are known to be a tree"
+        return CountedRoutes(shift, np.full(groups.size, groups.shape[1] - 1))
 
     def link_costs(self, links: Links) -> np.ndarray:
         """What each link adds to a route that is searched for, or 0 if it serves none."""

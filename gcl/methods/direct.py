@@ -23,9 +23,11 @@ class Direct(Broadcast):
 
     def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:
         if _is_outlined(collective, layout):
-            return Schedule(collective, layout.ranks, layout.ranks, tuple(all_pairs_outline(layout)))
+            return Schedule(collective, layout.ranks, layout.ranks, (all_pairs_outline(layout.ranks),))
         return super().schedule(collective, layout, root)
 
 
 def _is_outlined(collective: Collective, layout: Layout) -> bool:
-    return collective.transposes and is_too_long_to_list(layout) and layout.is_tree
+    if not (collective.transposes and is_too_long_to_list(layout)):
+        return False
+    return layout.placement.system.counts_pairs_among(layout.devices)

@@ -112,6 +112,7 @@ def embed(
             width=flow.width * spread,
             via=flow.via,
             is_outline=flow.is_outline,
+            all_pairs_of=flow.all_pairs_of,
         )
 
     return tuple(map(embedded, schedule.flows))

@@ -66,6 +66,8 @@ class Flow:
     """To pin transfers to routes of their own: a row of link ids for each, in order."""
     is_outline: bool = False
     """Whether it only stands for transfers that are too many to list, so that it can be timed but not run."""
+    all_pairs_of: int = 0
+    """In an outline, a group size n: each n senders in turn spread their `width` over all n - 1 peers."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():

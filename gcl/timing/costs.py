@@ -13,7 +13,7 @@ from gcl.timing.casts import Casts, casts_of
 from gcl.timing.thinning import Thinned, thinned
 from gcl.timing.traffic import Traffic, TrafficBatch, even_traffic, uneven_traffic
 from gclsim_core.errors import InputError
-from topology import Envelopes, System
+from topology import AllPairs, Envelopes, ExchangeTimes, System
 
 __all__ = ["Costs", "LinkLoads", "StepTimes", "costs_of"]
 
@@ -142,22 +142,13 @@ def _costs_on(
     thin: Thinned | None,
 ) -> Costs:
     traffic, batches = even_traffic(schedule) if counts is None else uneven_traffic(schedule, counts)
-    holders = np.flatnonzero(shares)
     fixed, sent, reduced = np.zeros((3, len(traffic.repeats)))
     lines = []
     phase_loads = (
         thin.phase_loads(traffic) if thin else np.zeros((len(traffic.phase_names), len(system.links)))
     )
     for batch in batches:
-        # A replica's tensor is spread over its IPUs, and each sends its part to its opposite number.
-        exchanges = system.exchanges(
-            np.repeat(batch.step, len(holders)),
-            np.add.outer(batch.senders * len(shares), holders).ravel(),
-            np.add.outer(batch.receivers * len(shares), holders).ravel(),
-            np.outer(batch.amounts, shares[holders]).ravel(),
-            via=batch.via,
-            count=batch.steps.stop - batch.steps.start,
-        )
+        exchanges = _exchanges(system, batch, shares)
         lines.append(exchanges.lines)
         fixed[batch.steps] = exchanges.fixed
         sent[batch.steps] = _busiest(batch, batch.senders, batch.senders != batch.receivers)
@@ -178,6 +169,24 @@ def _costs_on(
         casts=Casts(*(amounts * shares.max() / system.reduction_rate for amounts in casts)),
         sent=sent,
         phase_loads=tuple(LinkLoads(np.flatnonzero(loads), loads[loads != 0]) for loads in phase_loads),
+    )
+
+
+def _exchanges(system: System, batch: TrafficBatch, shares: np.ndarray) -> ExchangeTimes:
+    """A replica's tensor is spread over its IPUs, and each sends its share to its counterpart."""
+    width, holders = len(shares), np.flatnonzero(shares)
+    return system.exchanges(
+        np.repeat(batch.step, len(holders)),
+        np.add.outer(batch.senders * width, holders).ravel(),
+        np.add.outer(batch.receivers * width, holders).ravel(),
+        np.outer(np.where(batch.is_spread, 0, batch.amounts), shares[holders]).ravel(),
+        via=batch.via,
+        count=batch.steps.stop - batch.steps.start,
+        all_pairs=[
+            AllPairs(step, groups * width + holder, chunks * shares[holder])
+            for step, groups, chunks in batch.all_pairs
+            for holder in holders
+        ],
     )
 
 

@@ -47,6 +47,8 @@ def thinned(schedule: Schedule, placement: Placement) -> Thinned | None:
     lengths = [len(flow.senders) for flow in flows]
     if sum(lengths) < _LEAST_PER_FLOW * len(flows) or schedule.pins_routes:
         return None
+    if any(flow.all_pairs_of for flow in flows):  # Those stand for transfers that the survey cannot see.
+        return None
     if len(flows) * len(system.protocol_variants()) <= 2:
         return None
     in_steps = sum(lengths[flow] for running in set(schedule.steps) for flow in running)

@@ -8,9 +8,9 @@ import numpy as np
 
 from gcl.calls.call import Counts
 from gcl.limits import MAX_SLOTS, MAX_TRANSFERS
-from gcl.schedules.schedule import Schedule, pinned_routes
+from gcl.schedules.schedule import Flow, Schedule, pinned_routes
 from gclsim_core.limits import check_limit
-from topology import padded_routes
+from topology import AllPairs, padded_routes
 
 __all__ = ["NO_STEP", "Traffic", "TrafficBatch", "even_traffic", "uneven_traffic"]
 
@@ -42,6 +42,10 @@ class TrafficBatch(NamedTuple):
     amounts: np.ndarray
     reduces: np.ndarray
     via: np.ndarray | None
+    all_pairs: tuple[AllPairs, ...] = ()
+    """What outlines spread over whole groups, between replicas and in chunks."""
+    is_spread: np.ndarray | bool = False
+    """Which transfers only show those outlines, so that their amounts do not go where they point."""
 
 
 def even_traffic(schedule: Schedule) -> tuple[Traffic, Iterator[TrafficBatch]]:
@@ -66,6 +70,7 @@ def _even_batches(schedule: Schedule, distinct: list[tuple[int, ...]]) -> Iterat
         if not isinstance(flow.reduce, bool):
             reduces[start : start + len(flow.senders)] = flow.reduce
     via = pinned_routes(flows)
+    spreads = np.array([flow.all_pairs_of > 0 for flow in flows])
 
     running = np.fromiter(chain.from_iterable(distinct), int)
     step_of = np.repeat(np.arange(len(distinct)), [len(each) for each in distinct])
@@ -74,17 +79,25 @@ def _even_batches(schedule: Schedule, distinct: list[tuple[int, ...]]) -> Iterat
     for first, last in zip(first_steps, [*first_steps[1:], len(distinct)], strict=True):
         entries = slice(*step_of.searchsorted([first, last]))
         which = running[entries]
-        counts = lengths[which]
+        steps, counts = step_of[entries] - first, lengths[which]
         picked = np.arange(counts.sum()) + np.repeat(starts[which] - (np.cumsum(counts) - counts), counts)
+        spreading = np.flatnonzero(spreads[which])
         yield TrafficBatch(
             slice(first, last),
-            np.repeat(step_of[entries] - first, counts),
+            np.repeat(steps, counts),
             senders[picked],
             receivers[picked],
             np.repeat(widths[which], counts),
             reduces[picked],
             None if via is None else via[picked],
+            tuple(_all_pairs(flows[which[entry]], int(steps[entry])) for entry in spreading),
+            np.repeat(spreads[which], counts),
         )
+
+
+def _all_pairs(flow: Flow, step: int) -> AllPairs:
+    ranks = flow.all_pairs_of
+    return AllPairs(step, flow.senders.reshape(-1, ranks), flow.width / (ranks - 1))
 
 
 def uneven_traffic(schedule: Schedule, counts: Counts) -> tuple[Traffic, Iterator[TrafficBatch]]:

@@ -25,12 +25,14 @@ from topology.parameters import (
     checked_count,
     checked_flag,
 )
+from topology.routing.all_pairs import CountedRoutes, members_alike, peers_by_tier
 from topology.routing.runs import RunRoutes, Runs
 from topology.wiring import MAX_DEVICES, Values, Wiring
 
 __all__ = ["CLUSTER_PRESETS", "ClusterWiring", "cluster"]
 
 _LEAF_PORTS = 32  # That face the nodes: half of a 64-port switch.
+_AT_NODE, _AT_LEAF, _AT_SPINE = range(3)  # The switch at which a route turns back down.
 
 
 class _Preset(NamedTuple):
@@ -159,10 +161,27 @@ class ClusterWiring(Wiring):
         return Links.join(blocks, self.node_name)
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
+        in_one_node = sources // self.devices_per_node == destinations // self.devices_per_node
+        on_one_leaf = self._leaf_of(self._nic_of(sources)) == self._leaf_of(self._nic_of(destinations))
+        turns = np.select([in_one_node, on_one_leaf], [_AT_NODE, _AT_LEAF], _AT_SPINE)
+        return self._up_and_down(values, sources, destinations, turns)
+
+    def counts_pairs_among(self, devices: np.ndarray) -> bool:
+        return True
+
+    def all_pairs(self, values: Values, groups: np.ndarray) -> CountedRoutes:
+        nodes, leaves = groups // self.devices_per_node, self._leaf_of(self._nic_of(groups))
+        in_node = members_alike(nodes)
+        by_leaf = members_alike(leaves) - members_alike(leaves, nodes)
+        by_spine = groups.shape[1] - in_node - by_leaf
+        devices, turns, count = peers_by_tier(groups, np.array([in_node - 1, by_leaf, by_spine]))
+        return CountedRoutes(self._up_and_down(values, devices, devices, turns), count)
+
+    def _up_and_down(
+        self, values: Values, sources: np.ndarray, destinations: np.ndarray, turns: np.ndarray
+    ) -> RunRoutes:
         gpus, switches, shared_nics, leaves, _ = self.node_counts().values()
-        apart = sources // self.devices_per_node != destinations // self.devices_per_node
-        near, far = np.flatnonzero(~apart), np.flatnonzero(apart)
-        latency = np.where(apart, values["network_latency"], values["node_latency"])
+        near, far = np.flatnonzero(turns == _AT_NODE), np.flatnonzero(turns != _AT_NODE)
         runs = [Runs.of_links(sources[near], gpus + destinations[near], transfers=near)]
         first = 2 * gpus if switches else 0
         a, b = sources[far], destinations[far]
@@ -173,11 +192,12 @@ class ClusterWiring(Wiring):
         nics = self.nodes * self.nics
         runs.append(Runs.of_links(first + a, first + nics + b, transfers=far))
         first += 2 * nics
-        a, b = self._leaf_of(a), self._leaf_of(b)
-        climbs = np.flatnonzero(a != b)
-        runs.append(Runs.of_links(first + a[climbs], first + leaves + b[climbs], transfers=far[climbs]))
-        latency[far[climbs]] += values["spine_latency"]
-        return RunRoutes(runs, latency)
+        climbs = np.flatnonzero(turns[far] == _AT_SPINE)
+        a, b = self._leaf_of(a[climbs]), self._leaf_of(b[climbs])
+        runs.append(Runs.of_links(first + a, first + leaves + b, transfers=far[climbs]))
+        network = values["network_latency"]
+        latencies = np.array([values["node_latency"], network, network + values["spine_latency"]])
+        return RunRoutes(runs, latencies[turns])
 
     def is_tree_among(self, devices: np.ndarray) -> bool:
         in_one_node = np.ptp(devices // self.devices_per_node) == 0

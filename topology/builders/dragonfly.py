@@ -11,11 +11,13 @@ import numpy as np
 
 from gclsim_core.limits import check_limit
 from gclsim_core.units import counted
+from topology.builders.dragonfly_pairs import pairs_on_links
 from topology.builders.registry import file_table
 from topology.levels import Level, block_levels
 from topology.links import MAX_BUILT_LINKS, Links, both_ways
 from topology.model import System
 from topology.parameters import IDEAL, Parameter, Parameters, checked_count
+from topology.routing.all_pairs import CountedRoutes
 from topology.routing.runs import RunRoutes, Runs
 from topology.wiring import MAX_DEVICES, Values, Wiring
 
@@ -63,10 +65,23 @@ class DragonflyWiring(Wiring):
     def num_links(self) -> int:
         return 2 * self.num_devices + self._local_links + self.groups * (self.groups - 1) * self.global_links
 
-    def _gate(self, group: np.ndarray, other: np.ndarray, lane: np.ndarray) -> np.ndarray:
+    def gate(self, group: np.ndarray, other: np.ndarray, lane: np.ndarray) -> np.ndarray:
         """The router of `group` that has its global link number `lane` to `other`."""
         port = _among_others(group, other) * self.global_links + lane
         return group * self.routers_per_group + port % self.routers_per_group
+
+    def lane(self, devices: np.ndarray) -> np.ndarray:
+        """Which of the global links to another group each device sends by."""
+        return devices % (self.routers_per_group * self.devices_per_router) % self.global_links
+
+    def local_link(self, here: np.ndarray, there: np.ndarray) -> np.ndarray:
+        """The id of the link between two routers of one group."""
+        size = self.routers_per_group
+        return 2 * self.num_devices + here * (size - 1) + _among_others(here % size, there % size)
+
+    def global_link(self, group: np.ndarray, other: np.ndarray, lane: np.ndarray) -> np.ndarray:
+        pair = group * (self.groups - 1) + _among_others(group, other)
+        return 2 * self.num_devices + self._local_links + pair * self.global_links + lane
 
     def links(self, values: Values) -> Links:
         devices, routers = self.nodes_of("device"), self.nodes_of("router")
@@ -74,7 +89,7 @@ class DragonflyWiring(Wiring):
         local = (routers.reshape(self.groups, -1)[:, end] for end in _pairs(self.routers_per_group))
         a, b = (end[:, None] for end in _pairs(self.groups))
         lanes = np.arange(self.global_links)
-        gates = routers[self._gate(a, b, lanes)], routers[self._gate(b, a, lanes)]
+        gates = routers[self.gate(a, b, lanes)], routers[self.gate(b, a, lanes)]
         blocks: list[Any] = [
             *both_ways(devices, routers[devices // self.devices_per_router], *usual, "link"),
             (*local, *usual, "local"),
@@ -83,25 +98,33 @@ class DragonflyWiring(Wiring):
         return Links.join(blocks, self.node_name)
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
-        size, first_local = self.routers_per_group, 2 * self.num_devices
+        size = self.routers_per_group
         a, b = sources // self.devices_per_router, destinations // self.devices_per_router
         far = np.flatnonzero(a // size != b // size)
         group, other = a[far] // size, b[far] // size
-        lane = sources[far] % (size * self.devices_per_router) % self.global_links
+        lane = self.lane(sources[far])
         leaves, enters = b.copy(), b.copy()
-        leaves[far], enters[far] = self._gate(group, other, lane), self._gate(other, group, lane)
+        leaves[far], enters[far] = self.gate(group, other, lane), self.gate(other, group, lane)
 
         here, there = np.array([a, enters]), np.array([leaves, b])
-        local = first_local + here * (size - 1) + _among_others(here % size, there % size)
-        pair = group * (self.groups - 1) + _among_others(group, other)
+        local = self.local_link(here, there)
         runs = [
             Runs.of_links(sources, self.num_devices + destinations),
             Runs(local, local + (here != there)),
-            Runs.of_links(first_local + self._local_links + pair * self.global_links + lane, transfers=far),
+            Runs.of_links(self.global_link(group, other, lane), transfers=far),
         ]
         latency = (2 + (here != there).sum(axis=0)) * values["latency"]
         latency[far] += values["global_latency"]
         return RunRoutes(runs, latency)
+
+    def counts_pairs_among(self, devices: np.ndarray) -> bool:
+        return True
+
+    def all_pairs(self, values: Values, groups: np.ndarray) -> CountedRoutes:
+        within, between = pairs_on_links(self, groups)
+        latency = np.array([2, 3, 2, 3, 4]) * values["latency"]
+        latency[len(within) :] += values["global_latency"]
+        return CountedRoutes.of_table([*within, *between], latency)
 
     def levels(self) -> list[Level]:
         return block_levels(

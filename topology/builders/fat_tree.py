@@ -17,6 +17,7 @@ from topology.levels import Level, block_levels
 from topology.links import Links, both_ways
 from topology.model import System
 from topology.parameters import IDEAL, Parameter, Parameters, checked_count
+from topology.routing.all_pairs import CountedRoutes, members_alike, peers_by_tier
 from topology.routing.runs import RunRoutes, Runs
 from topology.wiring import MAX_DEVICES, Values, Wiring
 
@@ -62,14 +63,25 @@ class FatTreeWiring(Wiring):
         return Links.join(blocks, self.node_name)
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
-        runs, hops, first = [], np.zeros(len(sources)), 0
-        for span in list(self._spans.values())[:-1]:
-            a, b, count = sources // span, destinations // span, ceil_div(self.devices, span)
-            climbs = np.flatnonzero(a != b)
-            runs.append(Runs.of_links(first + a[climbs], first + count + b[climbs], transfers=climbs))
-            hops[climbs] += 2
-            first += 2 * count
-        return RunRoutes(runs, hops * values["latency"])
+        heights = np.sum([sources // span != destinations // span for span in self._spans.values()], axis=0)
+        return self._up_and_down(values, sources, destinations, heights)
+
+    def all_pairs(self, values: Values, groups: np.ndarray) -> CountedRoutes:
+        under_one_node = [members_alike(groups // span) for span in self._spans.values()]
+        devices, tiers, count = peers_by_tier(groups, np.diff(under_one_node, axis=0))
+        return CountedRoutes(self._up_and_down(values, devices, devices, heights=tiers + 1), count)
+
+    def _up_and_down(
+        self, values: Values, sources: np.ndarray, destinations: np.ndarray, heights: np.ndarray
+    ) -> RunRoutes:
+        """Routes that climb so many links each, and then descend."""
+        runs, first_link = [], 0
+        for tier, span in enumerate(list(self._spans.values())[:-1]):
+            nodes, climbs = ceil_div(self.devices, span), np.flatnonzero(heights > tier)
+            up, down = sources[climbs] // span, nodes + destinations[climbs] // span
+            runs.append(Runs.of_links(first_link + up, first_link + down, transfers=climbs))
+            first_link += 2 * nodes
+        return RunRoutes(runs, 2 * heights * values["latency"])
 
     def is_tree_among(self, devices: np.ndarray) -> bool:
         return True

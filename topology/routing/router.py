@@ -55,6 +55,14 @@ class Routed(NamedTuple):
             [routes.traffic(weights[which], labels[which]) for which, routes in self.parts]
         )
 
+    def followed_by(self, routes: RunRoutes) -> "Routed":
+        """The same with further transfers, numbered on from these."""
+        # A mask or an open slice would mean something else among more transfers, so parts get numbers.
+        numbers = np.arange(len(self.latency) + len(routes.latency))
+        ours, theirs = np.split(numbers, [len(self.latency)])
+        parts: list[_Part] = [(ours[which], each) for which, each in self.parts]
+        return Routed([*parts, (theirs, routes)], np.concatenate([self.latency, routes.latency]))
+
     def spelt_out(self, links: int) -> Routes:
         count = len(self.latency)
         hops = self.traffic(np.ones(count), np.arange(count)).link_by_link()

@@ -21,7 +21,7 @@ class Runs(NamedTuple):
 
     @classmethod
     def of_links(
-        cls, *links: np.ndarray, transfers: np.ndarray | slice = slice(None), share: float = 1.0
+        cls, *links: np.ndarray, transfers: np.ndarray | slice = slice(None), share: np.ndarray | float = 1.0
     ) -> "Runs":
         """Each of these transfers crosses its entry of each of `links`."""
         start = np.array(links)
