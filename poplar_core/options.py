@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 import numpy as np
@@ -28,7 +27,6 @@ __all__ = [
     "json_value",
     "list_of",
     "parse_options",
-    "path",
     "read_json",
     "text",
     "without_effect",
@@ -135,10 +133,6 @@ def json_value(value: str) -> Any:
         return json.loads(value)
     except ValueError as reason:
         raise ValueError(f"JSON ({reason})") from None
-
-
-def path(value: str) -> Path:
-    return Path(os.path.expanduser(value))
 
 
 def text(value: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 from numbers import Integral, Real
@@ -14,7 +15,7 @@ import topology
 from gclsim_core.errors import GclSimError
 from gclsim_core.names import find_named
 from poplar_core.errors import InvalidMachineModel, ParseError, PoplarError, PoplarTypeError
-from poplar_core.files import File, write
+from poplar_core.files import File, read_bytes, write
 from poplar_core.numbers import F152
 from poplar_core.overloads import optional_argument
 from poplar_core.types import FLOAT, HALF, QUARTER, as_type
@@ -208,8 +209,8 @@ class Target:
         return text
 
     @classmethod
-    def deserialize(cls, text: str | bytes | IO[Any]) -> Target:
-        """The target in what `serialize` gave, or in an open file of it.
+    def deserialize(cls, text: str | bytes | os.PathLike[str] | IO[Any]) -> Target:
+        """The target in what `serialize` gave, or in a file of it, given open or as a `Path`.
 
         Raises
         ------
@@ -225,6 +226,8 @@ class Target:
             for field in fields(cls)
         ]
         structure = msgspec.defstruct("SavedTarget", keys, forbid_unknown_fields=True)
+        if isinstance(text, os.PathLike):
+            text = read_bytes(text)
         content = text.read() if hasattr(text, "read") else text
         if isinstance(content, str):
             content = content.lstrip("\ufeff")

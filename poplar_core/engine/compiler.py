@@ -72,7 +72,7 @@ class Executable:
     def serialize(self, out: File) -> None:
         """Save it to a path or a binary file, as a cache for this release.
 
-        It holds Python code (your vertices, and the libraries' kernels), and so is signed with your key.
+        It holds Python code: your vertices, and the libraries' kernels.
         """
         saved.save(replace(self, copy_maps=partial(list, self.copy_maps())), out)
 
@@ -85,12 +85,14 @@ class Executable:
         source
             A path or a binary file.
         trust
-            Load it even if you did not save it. Loading runs the code that the file holds.
+            It must be True, to say that you know where the file came from. Loading runs the code in it.
 
         Raises
         ------
+        InputError
+            Without `trust`. The file is not read.
         ParseError
-            If it is damaged, comes from another release or another Python, or was saved by someone else.
+            If it is damaged, or comes from another release or another Python.
         """
         return saved.load(source, trust)
 

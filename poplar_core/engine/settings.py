@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gclsim_core.files import user_path
 from poplar_core.errors import InvalidOption
 from poplar_core.logs import logger
 from poplar_core.options import (
@@ -15,7 +16,6 @@ from poplar_core.options import (
     given_options,
     integer,
     parse_options,
-    path,
     text,
     without_effect,
 )
@@ -39,8 +39,8 @@ _COMPILATION = {
     "autoReport.outputGraphProfile": Option(boolean, False),
     "debug.allowOutOfMemory": Option(boolean, False),
     "debug.retainDebugInformation": Option(boolean, False),
-    "opt.maxCompilationThreads": Option(integer(0), 0),
     # The rest tune Graphcore's compiler and its profiler, or ask for files that only its tools read.
+    "opt.maxCompilationThreads": Option(integer(0), 0),
     **without_effect(
         boolean,
         """autoReport.outputArchive autoReport.outputDebugInfo autoReport.outputLoweredVars
@@ -72,7 +72,7 @@ _COMPILATION = {
     "target.deterministicWorkers": Option(choice("true", "false", "portable")),
 }
 _RUNTIME = {
-    "autoReport.directory": Option(path, path(".")),
+    "autoReport.directory": Option(user_path, user_path(".")),
     "remoteBuffer.allocateOnHost": Option(boolean, True),
     # These tune how a real host waits for its IPUs. They are checked, and have no effect.
     "streamCallbacks.maxLookahead": Option(lambda value: 0 if value == "unlimited" else integer(0)(value)),

@@ -2,11 +2,14 @@
 
 import io
 import json
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import poplar_core as pc
+from gclsim_core.errors import InputError
 from poplar_core import (
     FLOAT,
     HALF,
@@ -167,7 +170,7 @@ def test_a_graph_describes_itself_as_json_and_as_a_picture(tmp_path):
 
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "mine"))
+    monkeypatch.setenv("HOME", str(tmp_path))
     graph = new_graph(replicas=2)
     program, halves, _ = filling(graph)
     graph.create_host_read("h", halves)
@@ -179,17 +182,26 @@ def saved(tmp_path, monkeypatch):
 
 def test_a_saved_executable_runs_without_its_graph(saved):
     with saved.open("rb") as file:
-        engine = Engine(executable := pc.Executable.deserialize(file))
+        engine = Engine(executable := pc.Executable.deserialize(file, trust=True))
     engine.load_and_run(pc.LocalDevice(executable.target))
     assert engine.read_tensor("h").tolist() == [[-1.5, -1.5]] * 2 and len(engine.copy_maps()) == 1
-    assert (saved.parent / "mine/gcl-sim/executable.key").stat().st_mode & 0o077 == 0
+    assert list(saved.parent.iterdir()) == [saved]
 
 
-def test_someone_elses_executable_is_loaded_only_on_trust(saved, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(saved.parent / "theirs"))
-    with pytest.raises(pc.ParseError, match="someone else saved it"):
-        pc.Executable.deserialize(saved)
-    assert pc.Executable.deserialize(saved, trust=True).replicas == 2
+def test_an_executable_is_read_only_on_trust(saved):
+    with saved.open("rb") as file:
+        with pytest.raises(InputError, match="pass trust=True"):
+            pc.Executable.deserialize(file)
+        assert file.tell() == 0
+    assert pc.Executable.deserialize("~/exe", trust=True).replicas == 2
+
+
+def test_a_target_comes_back_from_a_temporary_text_file_and_from_its_path():
+    target = new_graph().target
+    with tempfile.NamedTemporaryFile("w") as file:
+        target.serialize(file)
+        file.flush()
+        assert pc.Target.deserialize(Path(file.name)) == target
 
 
 @pytest.mark.parametrize(
@@ -203,7 +215,7 @@ def test_someone_elses_executable_is_loaded_only_on_trust(saved, monkeypatch):
 )
 def test_an_executable_that_cannot_be_loaded_says_why(saved, damage, message):
     with pytest.raises(pc.ParseError, match=message):
-        pc.Executable.deserialize(io.BytesIO(damage(saved.read_bytes())))
+        pc.Executable.deserialize(io.BytesIO(damage(saved.read_bytes())), trust=True)
 
 
 def test_halves_are_converted_in_the_buffers_that_cpp_keeps_them_in():
