@@ -1,10 +1,6 @@
 """The activation functions by name, such as `relu` and `relu_in_place`."""
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-)
+from poplar_core import Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.popnn.non_linearity import NonLinearityType, non_linearity, non_linearity_in_place

@@ -4,21 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Options
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.popnn.norms import OPTIONS
-from poplibs_core.poputil.call import (
-    FLOATS,
-    Call,
-)
+from poplibs_core.poputil.call import FLOATS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [

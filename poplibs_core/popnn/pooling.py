@@ -10,26 +10,12 @@ from typing import Any
 import numpy as np
 
 from gclsim_core.units import ceil_div
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    as_type,
-)
+from poplar_core import Graph, Sequence, Tensor, as_type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
-from poplar_core.options import (
-    Options,
-    boolean,
-    enum_member,
-    without_effect,
-)
+from poplar_core.options import Options, boolean, enum_member, without_effect
 from poplar_core.overloads import alternative, is_a
-from poplibs_core.poputil.call import (
-    FLOATS,
-    Call,
-    PoplibsError,
-)
+from poplibs_core.poputil.call import FLOATS, Call, PoplibsError
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = ["PoolParams", "PoolingType", "get_output_field_shape", "pool", "pool_input_gradient"]

@@ -7,11 +7,7 @@ as these calls' own results are.
 from collections.abc import Sequence as Many
 from typing import Any, NamedTuple
 
-from poplar_core import (
-    Graph,
-    Tensor,
-    Type,
-)
+from poplar_core import Graph, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.options import Options
 from poplar_core.overloads import alternative, is_a, optional_argument
@@ -19,9 +15,7 @@ from poplibs_core.popops.dynamic_slice import slice_window
 from poplibs_core.popops.embedding import SlicePlan
 from poplibs_core.popops.indexing import SLICE_OPTIONS
 from poplibs_core.poputil import map_tensor_linearly_with_offset
-from poplibs_core.poputil.call import (
-    Call,
-)
+from poplibs_core.poputil.call import Call
 
 __all__ = [
     "IndicesAndTensor",

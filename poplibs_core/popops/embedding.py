@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    Graph,
-)
+from poplar_core import Graph
 from poplar_core.options import Options
 from poplar_core.overloads import optional_argument
 from poplibs_core.popops.indexing import SLICE_OPTIONS
-from poplibs_core.poputil.call import (
-    MOVABLE,
-    Call,
-)
+from poplibs_core.poputil.call import MOVABLE, Call
 
 __all__ = ["SlicePlan", "plan"]
 

@@ -6,22 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import widen
 from poplar_core.overloads import optional_argument
-from poplibs_core.poputil.call import (
-    ANY,
-    FLOATS,
-    INTEGERS,
-    Call,
-)
+from poplibs_core.poputil.call import ANY, FLOATS, INTEGERS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = ["MASKED_LABEL_CODE", "encode_one_hot", "iota", "select_scalar_from_rows", "update_scalar_in_rows"]

@@ -19,9 +19,7 @@ from poplar_core.engine.replica import Replica
 from poplar_core.overloads import alternative, is_a, optional_argument
 from poplibs_core.popops.fill import fill
 from poplibs_core.popops.named import add_in_place
-from poplibs_core.poputil.call import (
-    Call,
-)
+from poplibs_core.poputil.call import Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = ["counted_for_loop", "counted_loop"]

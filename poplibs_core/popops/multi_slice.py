@@ -5,12 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import widen
@@ -19,13 +14,7 @@ from poplar_core.overloads import alternative
 from poplibs_core.popops.embedding import SlicePlan
 from poplibs_core.popops.indexing import IndexRules, check_same_metadata, output_for_slices, take, update_at
 from poplibs_core.poputil import map_tensor_linearly
-from poplibs_core.poputil.call import (
-    FLOATS,
-    INTEGERS,
-    MOVABLE,
-    NUMBERS,
-    Call,
-)
+from poplibs_core.poputil.call import FLOATS, INTEGERS, MOVABLE, NUMBERS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [

@@ -7,21 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from poplar_core import (
-    Graph,
-    Tensor,
-    concat,
-)
-from poplar_core.options import (
-    enum_member,
-)
+from poplar_core import Graph, Tensor, concat
+from poplar_core.options import enum_member
 from poplar_core.overloads import alternative, is_a, optional_argument
 from poplibs_core.popops.padding import MappingMethod, PaddingType
-from poplibs_core.poputil.call import (
-    MOVABLE,
-    Call,
-    PoplibsError,
-)
+from poplibs_core.poputil.call import MOVABLE, Call, PoplibsError
 
 __all__ = ["pad"]
 

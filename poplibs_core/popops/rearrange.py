@@ -4,19 +4,9 @@ PopLibs regroups a tensor so that its vertices find the elements that they need 
 reads any view at one estimated cost, so regrouping is never beneficial, and the tensor comes back as it was.
 """
 
-from poplar_core import (
-    ComputeSet,
-    Copy,
-    Graph,
-    Program,
-    Sequence,
-    Tensor,
-)
+from poplar_core import ComputeSet, Copy, Graph, Program, Sequence, Tensor
 from poplar_core.debug import Context
-from poplibs_core.poputil.call import (
-    MOVABLE,
-    Call,
-)
+from poplibs_core.poputil.call import MOVABLE, Call
 
 __all__ = ["partial_transpose", "regroup_if_beneficial", "regroup_if_possible", "regroup_tensor"]
 

@@ -6,12 +6,7 @@ The three factories leave their results unannotated, so that editors infer the s
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.options import Options
 from poplar_core.overloads import alternative, is_a

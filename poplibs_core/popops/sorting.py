@@ -8,21 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    Cost,
-    Graph,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import Cost, Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import widen
-from poplibs_core.poputil.call import (
-    ANY,
-    NUMBERS,
-    Call,
-)
+from poplibs_core.poputil.call import ANY, NUMBERS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [

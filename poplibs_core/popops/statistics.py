@@ -5,23 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import (
-    ApplicationRuntimeError,
-    Graph,
-    InvalidOption,
-    Sequence,
-    Tensor,
-    Type,
-)
+from poplar_core import ApplicationRuntimeError, Graph, InvalidOption, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Option, Options, boolean
 from poplar_core.overloads import alternative, is_a
-from poplibs_core.poputil.call import (
-    BOOLS,
-    FLOATS,
-    Call,
-)
+from poplibs_core.poputil.call import BOOLS, FLOATS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = ["all_true", "has_nan", "has_nan_or_inf", "histogram"]

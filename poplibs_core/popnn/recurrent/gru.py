@@ -6,11 +6,7 @@ Where C++ gives a result through a pointer, pass a list for the tensor to be put
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-)
+from poplar_core import Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.options import Options
 from poplar_core.overloads import is_a, optional_argument

@@ -9,13 +9,7 @@ import numpy as np
 
 from gclsim_core.names import suggestion
 from gclsim_core.units import ceil_div
-from poplar_core import (
-    ApplicationRuntimeError,
-    Cost,
-    Graph,
-    Sequence,
-    Tensor,
-)
+from poplar_core import ApplicationRuntimeError, Cost, Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Option, Options, boolean, choice, decimal, integer, without_effect
@@ -23,9 +17,7 @@ from poplibs_core.poplin.conv_params import ConvParams
 from poplibs_core.poplin.product_call import RESULT_TYPES, ProductCall
 from poplibs_core.popnn.non_linearity import Activation, NonLinearityType, activation_by_output
 from poplibs_core.popnn.recurrent.cells import Cell, State
-from poplibs_core.poputil.call import (
-    INTEGERS,
-)
+from poplibs_core.poputil.call import INTEGERS
 
 __all__ = ["Layer", "RecurrentParams", "RecurrentWeights"]
 

@@ -7,22 +7,14 @@ from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from poplar_core import (
-    Graph,
-    Sequence,
-    Tensor,
-    concat,
-)
+from poplar_core import Graph, Sequence, Tensor, concat
 from poplar_core.debug import Context
 from poplar_core.options import Options
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.poplin.product_call import PlanningCache
 from poplibs_core.popnn.recurrent.cells import LstmCell
 from poplibs_core.popnn.recurrent.layer import Layer, RecurrentParams, RecurrentWeights
-from poplibs_core.poputil.call import (
-    FLOATS,
-    Call,
-)
+from poplibs_core.poputil.call import FLOATS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [
