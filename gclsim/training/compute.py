@@ -62,15 +62,15 @@ def _on_ipu(job: TrainingJob, kernel: MatrixProduct | ElementPass) -> float:
 def _ipu_cycles(system: System, item_bytes: int, kernel: MatrixProduct | ElementPass) -> float:
     from poplar_core import FLOAT, HALF, Target
     from poplibs_core.poplin import ConvParams
-    from poplibs_core.poplin.machine import machine_for
     from poplibs_core.poplin.planner import plan
+    from poplibs_core.poplin.tile_rates import rates_of
     from poplibs_core.poplin.tile_work import Problem
     from poplibs_core.poputil.estimate import tile_cycles
 
     target, item = Target.from_system(system, 1), HALF if item_bytes == HALF.size else FLOAT
     if isinstance(kernel, MatrixProduct):
         params = ConvParams(item, kernel.m, (), (), kernel.k, kernel.n, kernel.groups)
-        problem = Problem(params, item, machine_for(target, item))
+        problem = Problem(params, item, rates_of(target, item))
         smallest = plan(problem, 0)  # A product that is too large is timed all the same, with no warning.
         is_too_large = smallest.memory > _MEMORY_PROPORTION * target.bytes_per_tile
         return (smallest if is_too_large else plan(problem, _MEMORY_PROPORTION)).cycles

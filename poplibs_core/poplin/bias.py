@@ -14,15 +14,9 @@ from poplibs_core.poputil.estimate import sweep
 __all__ = ["add_bias", "convolution_bias_update", "create_biases"]
 
 
-def _channels(call: Call, argument: str, activations: Tensor) -> int:
-    if call.tensor(argument, activations, RESULT_TYPES).rank < 2:
-        raise call.error(argument, f"is {activations}; it must be [batch, channels, field...]")
-    return activations.shape[1]
-
-
 def _along_channels(call: Call, biases: Tensor, argument: str, activations: Tensor) -> Tensor:
     """The biases, shaped to broadcast over the activations."""
-    channels = _channels(call, argument, activations)
+    channels = call.channels(argument, activations, RESULT_TYPES)
     call.tensor("biases", biases, RESULT_TYPES, shape=[channels])
     return biases.reshape([1, channels, *[1] * (activations.rank - 2)])
 
@@ -40,7 +34,7 @@ def create_biases(
     """A variable with an element for each channel of `activations`. `params` may follow them."""
     call = Call(graph, "poplin.create_biases", debug_context)
     call.options(OPTIONS, options)
-    channels = _channels(call, "activations", activations)
+    channels = call.channels("activations", activations, RESULT_TYPES)
     return call.output(activations.type, [channels])
 
 

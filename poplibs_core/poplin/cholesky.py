@@ -13,7 +13,7 @@ from poplar_core.debug import Context
 from poplar_core.options import Options
 from poplibs_core.poplin.conv_params import ConvParams
 from poplibs_core.poplin.product_call import RESULT_TYPES, PlanningCache, ProductCall
-from poplibs_core.poplin.triangular_solve import SOLVER_OPTIONS, order_of
+from poplibs_core.poplin.triangular_solve import SOLVER_OPTIONS, blocking, order_of
 
 __all__ = ["cholesky", "cholesky_in_place", "create_cholesky_input"]
 
@@ -37,13 +37,12 @@ def _cost(call: ProductCall, a: Tensor, options: Options) -> Cost:
     """For each diagonal block, one tile factorises and inverts it, and then a product updates the rest."""
     order = a.shape[-1]
     groups = math.prod(a.shape[:-2])
-    block = min(call.options(SOLVER_OPTIONS, options)["blockSize"], max(order, 1))
+    block, product_options = blocking(call, order, options)
     blocks = ceil_div(order, block)
     rest = round(order / math.sqrt(3)) if blocks > 1 else 0  # The root mean square of what is left to update.
-    planning = {name: value for name, value in (options or {}).items() if name != "blockSize"}
-    plan = call.plan(ConvParams(a.type, rest, (), (), block, rest, groups), planning)
+    plan = call.plan(ConvParams(a.type, rest, (), (), block, rest, groups), product_options)
     updating = call.repeated_product(plan, max(blocks - 1, 0))
-    rates = plan.problem.machine
+    rates = plan.problem.rates
     each = ceil_div(groups, rates.tiles)
     factorising = call.graph.spread(np.ones(min(groups, rates.tiles)))
     return replace(

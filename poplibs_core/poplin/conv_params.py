@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from gclsim_core.units import ceil_div
-from poplar_core.overloads import is_a, optional_argument
+from poplar_core.overloads import optional_argument
 from poplar_core.types import HALF, QUARTER, Type, as_type
 from poplibs_core.poputil import PoplibsError
+from poplibs_core.poputil.call import names_a_type
 
 __all__ = [
     "ConvParams",
@@ -111,7 +112,8 @@ class ConvParams:
     """The input's type unless given, and half for quarter."""
 
     def __post_init__(self) -> None:
-        clean, kind = vars(self), as_type(self.input_type)  # Frozen once its fields are in one spelling.
+        clean = vars(self)
+        kind = as_type(self.input_type)  # Frozen once its fields are in one spelling.
         clean["input_type"] = kind
         clean["output_type"] = as_type(self.output_type or (HALF if kind is QUARTER else kind))
         for name in (
@@ -200,12 +202,13 @@ class ConvParams:
         return self.output_shape[1]
 
 
-ConvParams.__init__ = optional_argument(2, "output_type", is_a(Type))(ConvParams.__init__)  # type: ignore[method-assign]
+ConvParams.__init__ = optional_argument(2, "output_type", names_a_type)(ConvParams.__init__)  # type: ignore[method-assign]
 
 
 def _undo_output(params: ConvParams, margin: Shape, flip: Shape) -> InputTransform:
     """The output transform's adjoint: it spreads a gradient over the correlation, with a margin of zeros."""
-    out, shape = params.output_transform, params.correlation_shape
+    out = params.output_transform
+    shape = params.correlation_shape
     spread = [_dilated(n, step) for n, step in zip(out.strided(shape), out.stride, strict=True)]
     lower = np.add(out.truncation_lower, margin)
     upper = np.subtract(shape, spread) - out.truncation_lower + margin

@@ -146,7 +146,7 @@ def _weight_deltas(
     prog: Sequence,
     options: Options,
     out: Tensor | None = None,
-    scale: Any = None,
+    scale: Tensor | None = None,
 ) -> Tensor:
     call.operand("z_deltas", deltas, params.output_shape)
     call.operand("activations", activations, params.input_shape)
@@ -198,9 +198,8 @@ def convolution_weight_update(
     """weights += scale * their gradient. For descent, the scale is the negated learning rate."""
     call = _ConvolutionCall(graph, "convolution_weight_update", params, debug_context)
     call.tensor("weights", weights, RESULT_TYPES, shape=params.weights_shape, written=True)
-    _weight_deltas(
-        call, z_deltas, activations, params, prog, options, weights, call.scalar("scale", scale, RESULT_TYPES)
-    )
+    factor = call.scalar("scale", scale, RESULT_TYPES)
+    _weight_deltas(call, z_deltas, activations, params, prog, options, out=weights, scale=factor)
 
 
 @optional_argument(0, "out", lambda rest: hasattr(rest[0], "write"))

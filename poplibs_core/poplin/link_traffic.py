@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from poplar_core import Graph, Tensor
+from poplar_core.graph.variables import LEAST_TILE_BYTES
 from poplibs_core.poplin.tile_work import INS, Problem, piece_start
 
 __all__ = ["BytesBetweenIpus", "Holdings", "linear_holdings", "link_traffic", "mapped_holdings"]
 
 _SAMPLES = 1 << 12  # Elements that stand for a larger tensor.
 _MOST_PIECES = 1 << 16  # A finer layout, such as a large transpose's, is taken to be unrelated to the cut.
-_LEAST_BYTES_A_TILE = 128  # A linear mapping fills each tile so far before it uses another.
 
 
 class Holdings(NamedTuple):
@@ -53,7 +53,8 @@ def link_traffic(
 
 def mapped_holdings(graph: Graph, problem: Problem, tensors: Sequence[Tensor]) -> list[Holdings]:
     """Where the inputs, the weights and the output really lie."""
-    target, params = graph.top_level.target, problem.params
+    target = graph.top_level.target
+    params = problem.params
     # A weight update's tensors come with their axes in another order than its problem's.
     planned = [params.input_shape, params.weights_shape, params.output_shape]
     in_order = not params.num_field_dims or [tensor.shape for tensor in tensors] == planned
@@ -71,22 +72,22 @@ def mapped_holdings(graph: Graph, problem: Problem, tensors: Sequence[Tensor]) -
 
 def linear_holdings(problem: Problem) -> list[Holdings]:
     """Where they would lie if they were mapped linearly."""
-    params, machine = problem.params, problem.machine
+    params = problem.params
+    rates = problem.rates
     shapes = params.input_shape, params.weights_shape, params.output_shape
     holdings = []
     for shape, type in zip(shapes, (params.input_type, params.input_type, params.output_type), strict=True):
         size = math.prod(shape)
-        on_each = max(
-            math.ceil(size / machine.ipus), _LEAST_BYTES_A_TILE // type.size * machine.tiles_per_ipu
-        )
-        edges = np.minimum(np.arange(machine.ipus + 1) * on_each, size)
+        on_each = max(math.ceil(size / rates.ipus), LEAST_TILE_BYTES // type.size * rates.tiles_per_ipu)
+        edges = np.minimum(np.arange(rates.ipus + 1) * on_each, size)
         holdings.append(Holdings(np.diff(edges), _samples(size) // on_each if size else None))
     return holdings
 
 
 def _by_piece(problem: Problem, ways: tuple[int, ...], held: Holdings, lengths: dict[int, int]) -> np.ndarray:
     """A tensor's elements by [IPU that holds them, piece that has them]."""
-    pieces, size = math.prod(ways), int(held.elements.sum())
+    pieces = math.prod(ways)
+    size = int(held.elements.sum())
     if held.sample_ipus is None:
         return np.outer(held.elements, np.ones(pieces)) / math.prod(ways[axis] for axis in lengths)
     leading = _samples(size) // (size // math.prod(lengths.values()))

@@ -16,8 +16,12 @@ __all__ = ["lower"]
 
 def _reach(problem: Problem, dim: int, starts: list[np.ndarray], piece: list[np.ndarray]) -> np.ndarray:
     """How many stored inputs each tile's window covers in one dimension. Padding is never sent."""
-    p, field, kernel = problem.params, FIELD + dim, problem.kernel_axes[dim]
-    given, taps, output = p.input_transform, p.kernel_transform, p.output_transform
+    p = problem.params
+    field = FIELD + dim
+    kernel = problem.kernel_axes[dim]
+    given = p.input_transform
+    taps = p.kernel_transform
+    output = p.output_transform
     first = (
         starts[field] * output.stride[dim]
         + output.truncation_lower[dim]
@@ -34,7 +38,9 @@ def _reach(problem: Problem, dim: int, starts: list[np.ndarray], piece: list[np.
 
 def _deal(plan: Plan) -> tuple[TileWork, np.ndarray]:
     """The work of each [pass, tile], and whether there is any."""
-    problem, starts, piece = plan.problem, [], []
+    problem = plan.problem
+    starts = []
+    piece = []
     tile_splits = tuple(split // ipus for split, ipus in zip(plan.splits, plan.ipu_splits, strict=True))
     ipu, tile = divmod(np.arange(plan.tiles), math.prod(tile_splits))
     turn = np.arange(math.prod(plan.passes))[:, None]
@@ -54,7 +60,8 @@ def _deal(plan: Plan) -> tuple[TileWork, np.ndarray]:
 
 def lower(graph: Graph, plan: Plan, inputs: Tensor, weights: Tensor, out: Tensor) -> dict[str, Cost]:
     """The cost of each step, from the plan's pieces and from where the three tensors really lie."""
-    problem, machine = plan.problem, plan.problem.machine
+    problem = plan.problem
+    rates = plan.problem.rates
 
     def spread(figures: np.ndarray) -> np.ndarray:
         return graph.spread(plan.on_tiles(figures))
@@ -62,25 +69,26 @@ def lower(graph: Graph, plan: Plan, inputs: Tensor, weights: Tensor, out: Tensor
     if 0 in problem.sizes:
         return {
             "transform": Cost(),
-            "compute": Cost(machine.pass_cycles(graph.tile_elements(out))),
+            "compute": Cost(rates.pass_cycles(graph.tile_elements(out))),
             "reduce": Cost(),
         }
     work, busy = _deal(plan)
-    held = [graph.tile_elements(tensor) * machine.operand_size for tensor in (inputs, weights)]
+    held = [graph.tile_elements(tensor) * rates.operand_size for tensor in (inputs, weights)]
     cast = (held[0] + held[1]) * problem.casts_first
     # The exchange multicasts, so an operand is sent once, and again for each pass that needs the same part.
     sent = held[0] * plan.passes[OUTS] + held[1] * plan.passes[BATCH]
     operands = (work.inputs + work.weights) * busy
     partials = work.partials.sum(axis=0) // plan.passes[INS]
-    gathered, results = partials * (plan.sharers > 1), problem.result_bytes(partials, plan.sharers)
+    gathered = partials * (plan.sharers > 1)
+    results = problem.result_bytes(partials, plan.sharers)
     fetched = stored = None
     if graph.top_level.target.num_ipus > 1:
-        workers = graph.tiles[:: machine.tiles_per_ipu] // graph.top_level.target.tiles_per_ipu
+        workers = graph.tiles[:: rates.tiles_per_ipu] // graph.top_level.target.tiles_per_ipu
         holdings = mapped_holdings(graph, problem, (inputs, weights, out))
         fetched, stored = link_traffic(problem, plan.ipu_splits, holdings, workers)
     return {
         "transform": Cost(
-            cycles=machine.pass_cycles(cast) + spread((work.transform * busy).sum(axis=0)),
+            cycles=rates.pass_cycles(cast) + spread((work.transform * busy).sum(axis=0)),
             temporary_bytes=cast,
             syncs=int(problem.casts_first),
         ),
@@ -93,7 +101,7 @@ def lower(graph: Graph, plan: Plan, inputs: Tensor, weights: Tensor, out: Tensor
             fetched=fetched,
         ),
         "reduce": Cost(
-            cycles=spread(machine.pass_cycles(gathered / plan.reductions) * plan.reductions),
+            cycles=spread(rates.pass_cycles(gathered / plan.reductions) * plan.reductions),
             exchange_bytes=spread(gathered)
             + np.maximum(spread(results), graph.tile_elements(out) * out.type.size),
             temporary_bytes=spread(work.partials.max(axis=0) * (1 + (plan.sharers > 1))),

@@ -69,7 +69,7 @@ def _multiply(
     rank: int | None = None,
     output_type: Any = None,
     out: Tensor | None = None,
-    scale: Any = None,
+    scale: Tensor | None = None,
 ) -> Tensor:
     call.tensor("a", a, OPERAND_TYPES, rank=rank)
     call.same_type("b", call.tensor("b", b, OPERAND_TYPES, rank=rank), "a", a.type)
@@ -167,8 +167,8 @@ def mat_mul_acc(
 ) -> None:
     """out += scale * (a @ b), grouped or not."""
     call = ProductCall(graph, "poplin.mat_mul_acc", debug_context)
-    scale = call.scalar("scale", scale, RESULT_TYPES)
-    _multiply(call, a, b, prog, options, out=call.tensor("out", out), scale=scale)
+    factor = call.scalar("scale", scale, RESULT_TYPES)
+    _multiply(call, a, b, prog, options, out=call.tensor("out", out), scale=factor)
 
 
 @optional_argument(0, "out", lambda rest: hasattr(rest[0], "write"))

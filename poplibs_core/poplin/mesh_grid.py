@@ -7,6 +7,7 @@ import numpy as np
 from poplar_core import Graph, Tensor
 from poplar_core.debug import Context
 from poplibs_core.poputil import PoplibsError, map_tensor_linearly
+from poplibs_core.poputil.call import Call
 
 __all__ = ["linspace", "meshgrid2d"]
 
@@ -15,6 +16,9 @@ def linspace(
     graph: Graph, type: Any, left: float, right: float, count: int, debug_context: Context = None
 ) -> Tensor:
     """A constant of `count` evenly spaced values, from `left` to `right` inclusive."""
+    call = Call(graph, "poplin.linspace", debug_context, needs_codelets=False)
+    (count,) = call.whole_numbers("count", [count])
+    left, right = call.number("left", left), call.number("right", right)
     values = graph.add_constant(type, [count], np.linspace(left, right, count), debug_context)
     map_tensor_linearly(graph, values)
     return values

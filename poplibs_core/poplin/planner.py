@@ -16,7 +16,8 @@ __all__ = ["Plan", "plan"]
 CATEGORIES = ("sync", "exchange", "transform", "compute", "reduce")
 MAX_PARTITIONS = 6000  # Past this, the splits that are tried on each axis are spaced more widely.
 SHORTLIST = 150  # The quickest partitions, and the smallest, are also tried in several passes.
-PASSES, MAX_PASSES = (1, 2, 3, 4, 8, 16, 32, 64), 256  # On one axis, and in all.
+PASSES = (1, 2, 3, 4, 8, 16, 32, 64)  # Those that are tried on one axis.
+MAX_PASSES = 256  # Over all the axes together.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Plan:
     passes: tuple[int, ...]
     expansion: Expansion
     method: str
+    """It is "AMP" if the tiles multiply on their matrix units, or "MAC" if on their vector units."""
     breakdown: tuple[int, ...]
     """Estimated cycles in each of CATEGORIES."""
     memory: int
@@ -56,7 +58,7 @@ class Plan:
 
     def on_tiles(self, figures: np.ndarray) -> np.ndarray:
         """A figure for each of the plan's tiles, IPU by IPU, placed on each IPU's first tiles."""
-        placed = np.zeros((self.ipus, self.problem.machine.tiles_per_ipu), figures.dtype)
+        placed = np.zeros((self.ipus, self.problem.rates.tiles_per_ipu), figures.dtype)
         placed[:, : self.tiles // self.ipus] = figures.reshape(self.ipus, -1)
         return placed.ravel()
 
@@ -71,11 +73,12 @@ class Plan:
         return math.prod(self.passes) // self.passes[INS]
 
     def __str__(self) -> str:
-        problem, dims = self.problem, range(self.problem.params.num_field_dims)
+        problem = self.problem
+        dims = range(self.problem.params.num_field_dims)
         names = ["groups", *(("batch", "output channels", "input channels") if dims else "mnk")]
         names += [f"{part} {d}" for part in ("field", "kernel") for d in dims]
         types = f"{problem.params.input_type} inputs, {problem.partials_type} partials"
-        lines = [f"Plan: {self.method} on {self.tiles:,} of {problem.machine.tiles:,} tiles, {types}"]
+        lines = [f"Plan: {self.method} on {self.tiles:,} of {problem.rates.tiles:,} tiles, {types}"]
         axes = zip(names, problem.sizes, self.splits, self.ipu_splits, self.passes, strict=True)
         for name, size, split, ipus, passes in axes:
             between = f" ({ipus} between IPUs)" if ipus > 1 else ""
@@ -90,7 +93,7 @@ class Plan:
 
 def _partitions(problem: Problem, ipu_splits: tuple[int, ...]) -> np.ndarray:
     """Ways to split every axis that need no more tiles than each IPU has: [axis, candidate]."""
-    tiles = problem.machine.tiles_per_ipu
+    tiles = problem.rates.tiles_per_ipu
     grains = ceil_div(np.array(problem.sizes), np.multiply(problem.grains, ipu_splits)).tolist()
     widest = max(problem.kernel_axes, key=grains.__getitem__, default=None)
     limits = [1 if axis in problem.kernel_axes and axis != widest else n for axis, n in enumerate(grains)]
@@ -131,28 +134,32 @@ def _estimate(
     problem: Problem, splits: np.ndarray, serial: np.ndarray, expansion: Expansion
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cycles by category, temporary bytes and method of a tile with the largest piece and a full halo."""
-    machine, params, rank = problem.machine, problem.params, problem.params.num_field_dims
+    rates = problem.rates
+    params = problem.params
+    rank = problem.params.num_field_dims
     piece = [
         np.minimum(np.ceil(size / (cut * grain)) * grain, size)
         for size, grain, cut in zip(problem.sizes, problem.grains, splits * serial, strict=True)
     ]
-    stored, dilation = params.input_transform.kept(params.input_field_shape), params.input_transform.dilation
+    stored = params.input_transform.kept(params.input_field_shape)
+    dilation = params.input_transform.dilation
     spans = [problem.span(d, piece[FIELD + d], piece[FIELD + rank + d]) for d in range(rank)]
-    work = problem.work(
-        piece, [np.minimum(np.ceil(spans[d] / dilation[d]), stored[d]) for d in range(rank)], expansion
-    )
-    sharers, passes = splits[problem.summed_axes].prod(axis=0), serial.prod(axis=0)
+    reach = [np.minimum(np.ceil(spans[d] / dilation[d]), stored[d]) for d in range(rank)]
+    work = problem.work(piece, reach, expansion)
+    sharers = splits[problem.summed_axes].prod(axis=0)
+    passes = serial.prod(axis=0)
     reductions = passes // serial[INS]
-    operands, gathered = work.inputs + work.weights, (sharers > 1) * work.partials
+    operands = work.inputs + work.weights
+    gathered = (sharers > 1) * work.partials
     results = problem.result_bytes(work.partials, sharers)
     elements = math.prod(params.input_shape) + math.prod(params.weights_shape)
-    cast = problem.casts_first * elements * machine.operand_size / machine.tiles
-    cycles = [
-        (problem.casts_first + passes + (sharers > 1) * reductions + 1) * machine.sync,
-        (passes * operands + reductions * (gathered + results)) / machine.exchange_rate,
-        passes * work.transform + machine.pass_cycles(cast),
+    cast = problem.casts_first * elements * rates.operand_size / rates.tiles
+    cycles = [  # In the order of CATEGORIES.
+        (problem.casts_first + passes + (sharers > 1) * reductions + 1) * rates.sync,
+        (passes * operands + reductions * (gathered + results)) / rates.exchange_rate,
+        passes * work.transform + rates.pass_cycles(cast),
         passes * work.compute,
-        reductions * machine.pass_cycles(gathered),
+        reductions * rates.pass_cycles(gathered),
     ]
     return np.ceil(cycles), np.maximum(operands + work.expanded, gathered) + work.partials, work.uses_amp
 
@@ -183,22 +190,30 @@ def _frontier(problem: Problem, expand_on_tile: bool) -> list[Plan]:
         cycles, memory, _ = _estimate(problem, partitions, np.ones_like(partitions), expansion)
         shortlist = np.union1d(*np.argsort([cycles.sum(axis=0), memory], kind="stable")[:, :SHORTLIST])
         splits, passes = _in_passes(problem, partitions[:, shortlist])
-        cycles, memory, amp = _estimate(problem, splits, passes, expansion)
+        cycles, memory, uses_amp = _estimate(problem, splits, passes, expansion)
         for i in _undominated(cycles.sum(axis=0), memory):
-            split, serial, breakdown = (
-                tuple(map(int, figures[:, i])) for figures in (splits, passes, cycles)
-            )
-            method = "AMP" if amp[i] else "MAC"
             found.append(
-                Plan(problem, split, serial, expansion, method, breakdown, int(memory[i]), *between_ipus)
+                Plan(
+                    problem,
+                    splits=tuple(splits[:, i].tolist()),
+                    passes=tuple(passes[:, i].tolist()),
+                    expansion=expansion,
+                    method="AMP" if uses_amp[i] else "MAC",
+                    breakdown=tuple(map(int, cycles[:, i])),
+                    memory=int(memory[i]),
+                    ipu_splits=between_ipus.ways,
+                    link_cycles=between_ipus.link_cycles,
+                )
             )
     return [found[i] for i in _undominated(*np.array([(each.cycles, each.memory) for each in found]).T)]
 
 
 def plan(problem: Problem, proportion: float, expand_on_tile: bool = False) -> Plan:
     """The quickest plan whose temporaries fit in this proportion of a tile. 0 asks for the smallest."""
-    frontier, capacity = _frontier(problem, expand_on_tile), problem.machine.bytes_per_tile
-    least, allowed = frontier[-1].memory, proportion
+    frontier = _frontier(problem, expand_on_tile)
+    capacity = problem.rates.bytes_per_tile
+    least = frontier[-1].memory
+    allowed = proportion
     if proportion == 0:
         return frontier[-1]
     while allowed * capacity < least:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,15 +11,16 @@ from poplar_core.logs import logger
 from poplar_core.options import Option, Options, boolean, choice, decimal, json_value, text, without_effect
 from poplibs_core.poplin.conv_params import ConvParams
 from poplibs_core.poplin.lowering import lower
-from poplibs_core.poplin.machine import machine_for
 from poplibs_core.poplin.planner import Plan, plan
 from poplibs_core.poplin.products import HalfPartials
+from poplibs_core.poplin.tile_rates import rates_of
 from poplibs_core.poplin.tile_work import Problem
 from poplibs_core.poputil.call import Call
 
 __all__ = ["OPERAND_TYPES", "OPTIONS", "RESULT_TYPES", "PlanningCache", "ProductCall"]
 
-OPERAND_TYPES, RESULT_TYPES = (FLOAT, HALF, QUARTER), (FLOAT, HALF)
+OPERAND_TYPES = (FLOAT, HALF, QUARTER)
+RESULT_TYPES = (FLOAT, HALF)
 _PASSES = ("INFERENCE_FWD", "TRAINING_FWD", "TRAINING_BWD", "TRAINING_WU")
 OPTIONS = {
     "partialsType": Option(choice("half", "float")),
@@ -66,7 +66,7 @@ class ProductCall(Call):
                 partials,
                 asked,
             )
-        problem = Problem(params, partials, machine_for(self.graph.target, given))
+        problem = Problem(params, partials, rates_of(self.graph.target, given))
         return plan(problem, settings["availableMemoryProportion"], settings["enableTileLevelExpandDims"])
 
     def repeated_product(self, plan: Plan, times: int) -> Cost:
@@ -83,19 +83,22 @@ class ProductCall(Call):
         inputs: Tensor,
         weights: Tensor,
         out: Tensor,
-        scale: Any = None,
+        scale: Tensor | None = None,
     ) -> None:
         """Append `product(inputs, weights, out, partials)`. With a scale, `out += scale * that` instead."""
-        graph, rounds = self.graph, plan.problem.partials_type is HALF
-        block, sharers = plan.problem.machine.amp_depth, plan.sharers
+        graph = self.graph
+        rounds = plan.problem.partials_type is HALF
+        depth = plan.problem.rates.amp_depth
+        sharers = plan.sharers
 
         def write(replica: Replica, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-            product(a, b, out, HalfPartials(block, sharers, replica.round_in_place) if rounds else None)
+            product(a, b, out, HalfPartials(depth, sharers, replica.round_in_place) if rounds else None)
 
         def update(
             replica: Replica, a: np.ndarray, b: np.ndarray, scale: np.ndarray, out: np.ndarray
         ) -> None:
-            write(replica, a, b, term := np.empty(out.shape, np.float32))
+            term = np.empty(out.shape, np.float32)
+            write(replica, a, b, term)
             term *= scale
             out += term
 
@@ -112,7 +115,6 @@ class ProductCall(Call):
         if scale is None:
             self.add(steps, write, [inputs, weights], [out], cost("compute"))
         else:
-            scale = self.scalar("scale", scale, RESULT_TYPES)
             self.add(steps, update, [inputs, weights, scale], [out], cost("compute"), updates=True)
         steps.add(Kernel(f"{self.name}/reduce", _takes_time, [], [], cost("reduce")))
         self.append(prog, steps)

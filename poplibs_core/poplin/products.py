@@ -1,26 +1,27 @@
 """The arithmetic of matrix products and convolutions, on float32 arrays and always through BLAS."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gclsim_core.units import ceil_div
 from poplibs_core.poplin.conv_params import ConvParams, InputTransform, Shape
+from poplibs_core.poputil.kernels import CACHED_ELEMENTS, blocks
 
 __all__ = ["HalfPartials", "correlate", "multiply"]
 
-CACHED_ELEMENTS = 1 << 16  # Of running totals at a time: they are passed over once per block.
 PATCH_ELEMENTS = 1 << 21  # Of unrolled input at a time, which bounds a convolution's host memory.
 
 
 @dataclass(frozen=True)
 class HalfPartials:
-    """`tiles` share each sum. Each adds `block` products in float, then rounds its running total to half."""
+    """`tiles` share each sum. Each adds `depth` products in float, then rounds its running total to half."""
 
-    block: int
+    depth: int
     tiles: int
     round: Callable[[np.ndarray], object]
     """Rounds float32 values to half in place, as the tiles do."""
@@ -33,33 +34,30 @@ def multiply(
     if partials is None or not a.size or not b.size:
         return np.matmul(a, b, out=out)
     *groups, m, k = a.shape
-    n, block = b.shape[-1], partials.block
-    blocks = math.ceil(k / (block * partials.tiles))
-    tiles = math.ceil(k / (block * blocks))
-    if spare := tiles * blocks * block - k:
+    n = b.shape[-1]
+    depth = partials.depth
+    roundings = ceil_div(k, depth * partials.tiles)
+    tiles = ceil_div(k, depth * roundings)
+    if spare := tiles * roundings * depth - k:
         a = np.concatenate([a, np.zeros((*groups, m, spare), a.dtype)], axis=-1)
         b = np.concatenate([b, np.zeros((*groups, spare, n), b.dtype)], axis=-2)
-    # Both become [tile, block, groups, rows, columns].
-    a = np.moveaxis(a.reshape(*groups, m, tiles, blocks, block), (-3, -2), (0, 1))
-    b = np.moveaxis(b.reshape(*groups, tiles, blocks, block, n), (-4, -3), (0, 1))
+    # Both become [rounding, tile, groups, rows, columns].
+    a = np.moveaxis(a.reshape(*groups, m, tiles, roundings, depth), (-2, -3), (0, 1))
+    b = np.moveaxis(b.reshape(*groups, tiles, roundings, depth, n), (-3, -4), (0, 1))
     result = np.empty((*groups, m, n), np.float32) if out is None else out
     result[...] = 0
-    row = math.prod(groups) * n
-    for rows in _slices(m, max(CACHED_ELEMENTS // row, 64)):
-        for some in _slices(tiles, CACHED_ELEMENTS // (row * m)):
+    row_size = math.prod(groups) * n
+    # The running totals are passed over once for each rounding, so only as many as the cache holds are kept.
+    for rows in blocks(m, max(CACHED_ELEMENTS // row_size, 64)):
+        for some_tiles in blocks(tiles, CACHED_ELEMENTS // (row_size * m)):
             total = np.zeros((), np.float32)
-            for left, right in zip(a[some, ..., rows, :].swapaxes(0, 1), b[some].swapaxes(0, 1), strict=True):
+            for left, right in zip(a[:, some_tiles, ..., rows, :], b[:, some_tiles], strict=True):
                 term = left @ right
                 term += total
                 partials.round(term)
                 total = term
             result[..., rows, :] += total.sum(axis=0)
     return result
-
-
-def _slices(size: int, step: int) -> Iterator[slice]:
-    step = max(step, 1)
-    return (slice(start, start + step) for start in range(0, size, step))
 
 
 def _trim(array: np.ndarray, lower: Shape, upper: Shape, steps: Shape | None = None) -> np.ndarray:
@@ -103,7 +101,9 @@ def correlate(
     inputs: np.ndarray, weights: np.ndarray, params: ConvParams, partials: HalfPartials | None = None
 ) -> np.ndarray:
     """[batch, groups * in, field...] with [groups, out, in, kernel...], by unrolling into a matrix."""
-    batch, rank, (groups, outs, ins) = params.batch_size, params.num_field_dims, weights.shape[:3]
+    batch = params.batch_size
+    rank = params.num_field_dims
+    groups, outs, ins = weights.shape[:3]
     result = np.zeros((batch, groups, outs, *params.output_field_shape), np.float32)
     computed = _trim(result, params.output_transform.padding_lower, params.output_transform.padding_upper)
     weights = _trim(
@@ -115,11 +115,12 @@ def correlate(
     matrix = weights.reshape(groups, outs, -1)
     kernel = range(3, 3 + rank)
     field = range(3 + rank, 3 + 2 * rank)
-    inner, shape = matrix.shape[-1], computed.shape[3:]
+    inner = matrix.shape[-1]
+    shape = computed.shape[3:]
     row = groups * inner * math.prod(shape[1:])
     # A few images at a time, or a few rows of one.
-    bands: list[Any] = [(rows,) for rows in _slices(shape[0], PATCH_ELEMENTS // row)] if rank else [()]
-    for some in _slices(batch, PATCH_ELEMENTS // (row * math.prod(shape[:1]))):
+    bands: list[Any] = [(rows,) for rows in blocks(shape[0], PATCH_ELEMENTS // row)] if rank else [()]
+    for some in blocks(batch, PATCH_ELEMENTS // (row * math.prod(shape[:1]))):
         patches = _patches(inputs[some], params)
         for band in bands:
             part = patches[(slice(None),) * (3 + rank) + band]

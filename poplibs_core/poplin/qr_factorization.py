@@ -8,7 +8,7 @@ from gclsim_core.units import ceil_div
 from poplar_core import FLOAT, Cost, Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.options import Option, Options, integer
-from poplibs_core.poplin.machine import machine_for
+from poplibs_core.poplin.tile_rates import rates_of
 from poplibs_core.poputil.call import Call
 
 __all__ = ["create_qr_factorization_matrices", "qr_factorization"]
@@ -22,7 +22,7 @@ def create_qr_factorization_matrices(
     """Variables for A, [m, n], and Q, [m, m]."""
     call = Call(graph, "poplin.create_qr_factorization_matrices", debug_context)
     kind = call.element_type("type", type, [FLOAT])
-    (m, n) = call.whole_numbers("[m, n]", [m, n])
+    m, n = call.whole_numbers("[m, n]", [m, n])
     return call.output(kind, [m, n]), call.output(kind, [m, m])
 
 
@@ -48,17 +48,18 @@ def _factorise(replica: object, a: np.ndarray, q: np.ndarray) -> None:
 
 def _cost(graph: Graph, m: int, n: int, rows_per_iteration: int) -> Cost:
     """Each reflection is made, sent to every tile, and applied there to whole columns of A and rows of Q."""
-    machine = machine_for(graph.target, FLOAT)
+    rates = rates_of(graph.target, FLOAT)
     # The part that is still to be reduced shrinks only between iterations.
     done = np.arange(n) // rows_per_iteration * rows_per_iteration
-    lengths, vectors = m - done, n - done + m
-    reflector = machine.pass_cycles(lengths * FLOAT.size)
-    applying = 2 * machine.pass_cycles(ceil_div(vectors, machine.tiles) * lengths * FLOAT.size)
-    busy = np.ones(min(machine.tiles, m + n))
+    lengths = m - done
+    vectors = n - done + m
+    reflector = rates.pass_cycles(lengths * FLOAT.size)
+    applying = 2 * rates.pass_cycles(ceil_div(vectors, rates.tiles) * lengths * FLOAT.size)
+    busy = np.ones(min(rates.tiles, m + n))
     return Cost(
         cycles=graph.spread(busy * (reflector + applying).sum()),
         exchange_bytes=graph.spread(busy * lengths.sum() * FLOAT.size),
-        temporary_bytes=graph.spread(busy * m * FLOAT.size * (1 + ceil_div(m + n, machine.tiles))),
+        temporary_bytes=graph.spread(busy * m * FLOAT.size * (1 + ceil_div(m + n, rates.tiles))),
         flops=float(4 * (lengths * vectors).sum()),
         syncs=2 * n,
     )

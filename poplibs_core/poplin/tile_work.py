@@ -11,7 +11,7 @@ import numpy as np
 from gclsim_core.units import ceil_div
 from poplar_core.types import Type
 from poplibs_core.poplin.conv_params import ConvParams
-from poplibs_core.poplin.machine import TileRates
+from poplibs_core.poplin.tile_rates import START_CYCLES, TileRates
 
 __all__ = ["BATCH", "FIELD", "GROUPS", "INS", "OUTS", "Expansion", "Problem", "TileWork", "piece_start"]
 
@@ -43,7 +43,7 @@ class TileWork:
 class Problem:
     params: ConvParams
     partials_type: Type
-    machine: TileRates
+    rates: TileRates
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -82,7 +82,7 @@ class Problem:
     @property
     def grains(self) -> tuple[int, ...]:
         """Channels are dealt out in the matrix unit's blocks."""
-        return 1, 1, self.machine.amp_width, self.machine.amp_depth, *[1] * (len(self.sizes) - FIELD)
+        return 1, 1, self.rates.amp_width, self.rates.amp_depth, *[1] * (len(self.sizes) - FIELD)
 
     @cached_property
     def density(self) -> float:
@@ -91,7 +91,7 @@ class Problem:
 
     @property
     def casts_first(self) -> bool:
-        return self.machine.operand_size != self.params.input_type.size
+        return self.rates.operand_size != self.params.input_type.size
 
     def result_bytes(self, partials: Any, sharers: Any) -> Any:
         """What a tile has to deliver once it has summed its part of so many bytes of shared partials."""
@@ -106,24 +106,29 @@ class Problem:
 
     def work(self, piece: Sequence[Any], reach: Sequence[Any], expansion: Expansion) -> TileWork:
         """For a piece with these lengths on each axis, which reads `reach` inputs on each field axis."""
-        machine, rank = self.machine, self.params.num_field_dims
+        rates = self.rates
+        rank = self.params.num_field_dims
         groups, batch, outs, ins = piece[:FIELD]
-        positions, taps = batch * math.prod(piece[FIELD : FIELD + rank]), math.prod(piece[FIELD + rank :])
-        compact, unrolled = groups * batch * ins * math.prod(reach), groups * positions * ins * taps
+        positions = batch * math.prod(piece[FIELD : FIELD + rank])
+        taps = math.prod(piece[FIELD + rank :])
+        compact = groups * batch * ins * math.prod(reach)
+        unrolled = groups * positions * ins * taps
         if expansion == "none":
-            blocks, useful = taps * ceil_div(ins, machine.amp_depth), positions * self.density
+            blocks = taps * ceil_div(ins, rates.amp_depth)
+            useful = positions * self.density
         else:
-            blocks, useful = ceil_div(taps * ins, machine.amp_depth), positions
-        amp = blocks * ceil_div(outs, machine.amp_width) * machine.amp_cycles(useful)
-        vector = np.ceil(groups * useful * outs * ins * taps / machine.vector_width)
-        size = machine.operand_size
+            blocks = ceil_div(taps * ins, rates.amp_depth)
+            useful = positions
+        amp = blocks * ceil_div(outs, rates.amp_width) * rates.amp_cycles(useful)
+        vector = np.ceil(groups * useful * outs * ins * taps / rates.vector_width)
+        size = rates.operand_size
         expanded = unrolled * (size if expansion == "on tile" else 0)
         return TileWork(
             inputs=(unrolled if expansion == "before exchange" else compact) * size,
             weights=groups * outs * ins * taps * size,
             expanded=expanded,
             partials=groups * positions * outs * self.partials_type.size,
-            transform=ceil_div(expanded, machine.copy_rate),
-            compute=np.minimum(groups * amp, vector) + machine.vertex_overhead,
+            transform=ceil_div(expanded, rates.copy_rate),
+            compute=np.minimum(groups * amp, vector) + START_CYCLES,
             uses_amp=groups * amp <= vector,
         )

@@ -16,6 +16,7 @@ from poplibs_core.poputil.estimate import sweep
 
 __all__ = [
     "SOLVER_OPTIONS",
+    "blocking",
     "create_triangular_solve_input_lhs",
     "create_triangular_solve_input_rhs",
     "order_of",
@@ -30,6 +31,12 @@ def order_of(call: ProductCall, a: Tensor) -> int:
     if call.tensor("a", a, RESULT_TYPES).rank < 2 or a.shape[-1] != a.shape[-2]:
         raise call.error("a", f"is {a}; it must be square matrices, [..., N, N]")
     return a.shape[-1]
+
+
+def blocking(call: ProductCall, order: int, options: Options) -> tuple[int, dict[str, Any]]:
+    """The size of a solver's diagonal blocks, and the rest of its options, which are for its products."""
+    block_size = min(call.options(SOLVER_OPTIONS, options)["blockSize"], max(order, 1))
+    return block_size, {name: value for name, value in (options or {}).items() if name != "blockSize"}
 
 
 def create_triangular_solve_input_lhs(
@@ -140,25 +147,23 @@ def _cost(call: ProductCall, a: Tensor, columns: int, options: Options) -> Cost:
     order = a.shape[-1]
     groups = math.prod(a.shape[:-2])
     size = a.type.size
-    block = min(call.options(SOLVER_OPTIONS, options)["blockSize"], max(order, 1))
+    block, product_options = blocking(call, order, options)
     blocks = ceil_div(order, block)
     # On average half of the rows lie beyond the block.
     rest = ConvParams(a.type, ceil_div(order, 2) if blocks > 1 else 0, (), (), block, columns, groups)
-    update = call.plan(rest, {name: value for name, value in (options or {}).items() if name != "blockSize"})
-    machine = update.problem.machine
-    each = ceil_div(groups * columns, machine.tiles)
+    update = call.plan(rest, product_options)
+    rates = update.problem.rates
+    each = ceil_div(groups * columns, rates.tiles)
     received = (block * block // 2 + each * block) * size
-    substituting = np.ones(min(machine.tiles, groups * columns))
-    updating = call.graph.spread(np.ones(update.tiles)) * max(blocks - 1, 0)
+    substitution_cycles = rates.pass_cycles(each * block * block * size / 2)
+    # For each tile, whether it substitutes, and in how many updates it takes part.
+    substitutes = call.graph.spread(np.ones(min(rates.tiles, groups * columns)))
+    updates = call.graph.spread(update.on_tiles(np.ones(update.tiles))) * max(blocks - 1, 0)
     sync, exchange, *computing = update.breakdown
     return Cost(
-        cycles=call.graph.spread(substituting * blocks * machine.pass_cycles(each * block * block * size / 2))
-        + updating * (sync + sum(computing)),
-        exchange_bytes=call.graph.spread(substituting * blocks * received)
-        + updating * exchange * machine.exchange_rate,
-        temporary_bytes=np.maximum(
-            call.graph.spread(substituting * received), (updating > 0) * update.memory
-        ),
+        cycles=substitutes * blocks * substitution_cycles + updates * (sync + sum(computing)),
+        exchange_bytes=substitutes * blocks * received + updates * exchange * rates.exchange_rate,
+        temporary_bytes=np.maximum(substitutes * received, (updates > 0) * update.memory),
         flops=groups * columns * order * order,
         syncs=blocks,
     )

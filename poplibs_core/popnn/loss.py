@@ -11,7 +11,7 @@ from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import widen
 from poplar_core.overloads import alternative, is_a, optional_argument
-from poplibs_core.popops.encoding import MASKED_LABEL_CODE
+from poplibs_core.popops.encoding import MASKED_LABEL_CODE, row_labels
 from poplibs_core.popops.sorting import TopKParams, choose_top_k
 from poplibs_core.poputil.call import FLOATS, NUMBERS, Call
 from poplibs_core.poputil.estimate import sweep
@@ -45,8 +45,7 @@ def _scores(call: Call, argument: str, scores: Tensor, types: tuple[Type, ...]) 
 
 def _labels(call: Call, model_outputs: Tensor, expected: Tensor) -> Tensor:
     _scores(call, "model_outputs", model_outputs, FLOATS)
-    call.tensor("expected", expected, [Type.UNSIGNED_INT, Type.INT], shape=model_outputs.shape[:1])
-    return expected.reinterpret(Type.UNSIGNED_INT)
+    return row_labels(call, "expected", expected, model_outputs)
 
 
 def _masked(title: str, labels: np.ndarray, classes: int) -> np.ndarray | None:
@@ -124,8 +123,9 @@ def calc_loss(
     squared = call.member("loss_type", LossType, loss_type) is LossType.SUM_SQUARED_LOSS
     eps = 2.0**-24 if model_outputs.type is Type.HALF else 2.0**-126  # Keeps the logarithm finite.
     given = {"deltas_scale": deltas_scale, "model_output_scaling": model_output_scaling}
-    is_scaled = not squared and any(given.values())
-    scales = [call.scalar(name, scale or 1, FLOATS) for name, scale in given.items()] if is_scaled else []
+    scales = []
+    if not squared and any(scale is not None for scale in given.values()):
+        scales = [call.scalar(name, 1 if scale is None else scale, FLOATS) for name, scale in given.items()]
 
     def kernel(_: Replica, p: np.ndarray, labels: np.ndarray, *rest: np.ndarray) -> None:
         *scales, loss, deltas = rest
@@ -170,9 +170,9 @@ def calc_accuracy(
 
 
 def _extreme(
-    call: Call, find: Callable[..., np.ndarray], input: Tensor, prog: Sequence, with_values: bool
+    call: Call, find: Callable[..., np.ndarray], input: Tensor, prog: Sequence, *, with_values: bool = False
 ) -> list[Tensor]:
-    """Each row's chosen column and then, if asked for, the value there."""
+    """The column that `find` chooses in each row and then, if asked for, the value there."""
     _scores(call, "input", input, NUMBERS)
     types = [Type.UNSIGNED_INT, input.type] if with_values else [Type.UNSIGNED_INT]
     outputs = [call.output(type, input.shape[:1]) for type in types]
@@ -182,34 +182,27 @@ def _extreme(
         for out in values:
             out[...] = scores[np.arange(len(scores)), chosen]
 
-    call.add(
-        prog,
-        kernel,
-        [input],
-        outputs,
-        sweep(input, [], [out[:, None] for out in outputs], cycles=6),
-        raw=True,
-    )
+    cost = sweep(input, [], [out[:, None] for out in outputs], cycles=6)
+    call.add(prog, kernel, [input], outputs, cost, raw=True)
     return outputs
 
 
 def arg_max(graph: Graph, input: Tensor, prog: Sequence, debug_context: Context = None) -> Tensor:
     """The column of each row's largest value: the first, if several tie."""
-    return _extreme(Call(graph, "popnn.arg_max", debug_context), np.argmax, input, prog, False)[0]
+    return _extreme(Call(graph, "popnn.arg_max", debug_context), np.argmax, input, prog)[0]
 
 
 def arg_min(graph: Graph, input: Tensor, prog: Sequence, debug_context: Context = None) -> Tensor:
     """The column of each row's smallest value: the first, if several tie."""
-    return _extreme(Call(graph, "popnn.arg_min", debug_context), np.argmin, input, prog, False)[0]
+    return _extreme(Call(graph, "popnn.arg_min", debug_context), np.argmin, input, prog)[0]
 
 
 def max_and_arg_max(
     graph: Graph, input: Tensor, prog: Sequence, debug_context: Context = None
 ) -> tuple[Tensor, Tensor]:
     """Each row's largest value, and its column."""
-    columns, values = _extreme(
-        Call(graph, "popnn.max_and_arg_max", debug_context), np.argmax, input, prog, True
-    )
+    call = Call(graph, "popnn.max_and_arg_max", debug_context)
+    columns, values = _extreme(call, np.argmax, input, prog, with_values=True)
     return values, columns
 
 
@@ -217,9 +210,8 @@ def min_and_arg_min(
     graph: Graph, input: Tensor, prog: Sequence, debug_context: Context = None
 ) -> tuple[Tensor, Tensor]:
     """Each row's smallest value, and its column."""
-    columns, values = _extreme(
-        Call(graph, "popnn.min_and_arg_min", debug_context), np.argmin, input, prog, True
-    )
+    call = Call(graph, "popnn.min_and_arg_min", debug_context)
+    columns, values = _extreme(call, np.argmin, input, prog, with_values=True)
     return values, columns
 
 

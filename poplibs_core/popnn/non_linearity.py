@@ -46,7 +46,8 @@ class NonLinearityType(Enum):
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
-    ARITHMETIC["sigmoid"].kernel(x, out=(out := np.empty_like(x)))
+    out = np.empty_like(x)
+    ARITHMETIC["sigmoid"].kernel(x, out=out)
     return out
 
 
@@ -102,26 +103,29 @@ def _softmax(stable: bool, scale: float = 1) -> Activation:
     return Activation(forward, backward, 16 if stable else 14)
 
 
-_T = NonLinearityType
 _ACTIVATIONS = {
-    _T.SIGMOID: Activation(ARITHMETIC["sigmoid"].kernel, _times(lambda y: y * (1 - y)), 10),
-    _T.HARD_SIGMOID: Activation(
+    NonLinearityType.SIGMOID: Activation(ARITHMETIC["sigmoid"].kernel, _times(lambda y: y * (1 - y)), 10),
+    NonLinearityType.HARD_SIGMOID: Activation(
         lambda x, out: np.clip(np.add(np.multiply(x, 0.2, out=out), 0.5, out=out), 0, 1, out=out),
         _times(lambda x: np.where(np.abs(x) <= 2.5, np.float32(0.2), np.float32(0))),
         3,
     ),
-    _T.RELU: Activation(ARITHMETIC["relu"].kernel, _times(lambda y: y > 0), 1),
-    _T.TANH: Activation(np.tanh, _times(lambda y: 1 - y * y), 10),
-    _T.GELU: Activation(lambda x, out: np.multiply(x, _gelu_gate(x), out=out), _times(_gelu_slope), 16),
-    _T.GELU_ERF: Activation(
+    NonLinearityType.RELU: Activation(ARITHMETIC["relu"].kernel, _times(lambda y: y > 0), 1),
+    NonLinearityType.TANH: Activation(np.tanh, _times(lambda y: 1 - y * y), 10),
+    NonLinearityType.GELU: Activation(
+        lambda x, out: np.multiply(x, _gelu_gate(x), out=out), _times(_gelu_slope), 16
+    ),
+    NonLinearityType.GELU_ERF: Activation(
         ARITHMETIC["gelu_erf"].kernel,
         _times(lambda x: special("ndtr")(x) + x * np.exp(-0.5 * x * x) / sqrt(2 * pi)),
         35,
     ),
-    _T.SWISH: Activation(lambda x, out: np.multiply(x, _sigmoid(x), out=out), _times(_swish_slope), 11),
-    _T.SOFTMAX: _softmax(stable=False),
-    _T.SOFTMAX_STABLE: _softmax(stable=True),
-    _T.SOFTMAX_SCALED: _softmax(stable=True, scale=SOFTMAX_SCALING),
+    NonLinearityType.SWISH: Activation(
+        lambda x, out: np.multiply(x, _sigmoid(x), out=out), _times(_swish_slope), 11
+    ),
+    NonLinearityType.SOFTMAX: _softmax(stable=False),
+    NonLinearityType.SOFTMAX_STABLE: _softmax(stable=True),
+    NonLinearityType.SOFTMAX_SCALED: _softmax(stable=True, scale=SOFTMAX_SCALING),
 }
 
 
@@ -139,21 +143,23 @@ def _activation(call: Call, type: Any, argument: str, t: Tensor) -> tuple[Activa
 def activation_by_output(call: Call, argument: str, type: Any) -> Activation:
     """For a recurrent layer, which keeps only the outputs of its gates for the backward pass."""
     type = call.member(argument, NonLinearityType, type)
-    if type in (_T.GELU, _T.GELU_ERF, _T.SWISH):
+    if type in (NonLinearityType.GELU, NonLinearityType.GELU_ERF, NonLinearityType.SWISH):
         raise call.error(argument, f"is {type.name}, whose gradient does not follow from its output")
-    if type is _T.HARD_SIGMOID:
+    if type is NonLinearityType.HARD_SIGMOID:
         return _ACTIVATIONS[type]._replace(backward=_times(lambda y: np.float32(0.2) * ((y > 0) & (y < 1))))
     return _ACTIVATIONS[type]
 
 
 def _apply(
-    call: Call, type: Any, t: Tensor, prog: Steps, in_place: bool, scaling: list[float] | None
+    call: Call, type: Any, t: Tensor, prog: Steps, scaling: list[float] | None, in_place: bool
 ) -> Tensor:
     (forward, _, cycles), sums = _activation(call, type, "t", t)
     type = call.member("non_linearity_type", NonLinearityType, type)
-    call.hand_back("scaling", scaling, SOFTMAX_SCALING if type is _T.SOFTMAX_SCALED else 1.0)
+    call.hand_back("scaling", scaling, SOFTMAX_SCALING if type is NonLinearityType.SOFTMAX_SCALED else 1.0)
     out = call.tensor("t", t, written=True) if in_place else call.output(t.type, t.shape, [t])
-    keeps_powers_in_half = type is _T.SOFTMAX and t.type is Type.HALF  # So e ** 12 overflows, as in PopLibs.
+    keeps_powers_in_half = (
+        type is NonLinearityType.SOFTMAX and t.type is Type.HALF
+    )  # So e ** 12 overflows, as in PopLibs.
 
     def kernel(replica: Replica, x: np.ndarray, out: np.ndarray) -> None:
         if keeps_powers_in_half:
@@ -190,9 +196,8 @@ def non_linearity(
         A list that is given the factor in the result: SOFTMAX_SCALING for SOFTMAX_SCALED, and otherwise 1.
         It may also come straight after `t`.
     """
-    return _apply(
-        Call(graph, "popnn.non_linearity", debug_context), non_linearity_type, t, prog, False, scaling
-    )
+    call = Call(graph, "popnn.non_linearity", debug_context)
+    return _apply(call, non_linearity_type, t, prog, scaling, in_place=False)
 
 
 @optional_argument(3, "scaling", _is_scaling)
@@ -206,13 +211,12 @@ def non_linearity_in_place(
     scaling: list[float] | None = None,
 ) -> None:
     """`non_linearity`, written over `t`."""
-    _apply(
-        Call(graph, "popnn.non_linearity_in_place", debug_context), non_linearity_type, t, prog, True, scaling
-    )
+    call = Call(graph, "popnn.non_linearity_in_place", debug_context)
+    _apply(call, non_linearity_type, t, prog, scaling, in_place=True)
 
 
 def _log_softmax(call: Call, t: Tensor, prog: Sequence, in_place: bool) -> Tensor:
-    (_, _, cycles), sums = _activation(call, _T.SOFTMAX_STABLE, "t", t)
+    (_, _, cycles), sums = _activation(call, NonLinearityType.SOFTMAX_STABLE, "t", t)
     out = call.tensor("t", t, written=True) if in_place else call.output(t.type, t.shape, [t])
 
     def kernel(_: Replica, x: np.ndarray, out: np.ndarray) -> None:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from poplar_core import Graph, Sequence, Tensor, Type
+from poplar_core import Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Options
-from poplar_core.overloads import is_a, optional_argument
+from poplar_core.overloads import optional_argument
 from poplibs_core.popnn.norms import OPTIONS
-from poplibs_core.poputil.call import FLOATS, Call
+from poplibs_core.poputil.call import FLOATS, Call, names_a_type
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [
@@ -22,15 +22,14 @@ __all__ = [
 ]
 
 
-@optional_argument(2, "type", is_a(Type))
+@optional_argument(2, "type", names_a_type)
 def create_norm_gamma(
     graph: Graph, acts: Tensor, debug_context: Context = None, *, type: Any = None
 ) -> Tensor:
     """A variable with an element for each channel of `acts`, and of their type unless one follows them."""
     call = Call(graph, "popnn.create_norm_gamma", debug_context, needs_codelets=False)
-    if call.tensor("acts", acts, FLOATS).rank < 2:
-        raise call.error("acts", f"is {acts}; it must be [batch, channels, ...]")
-    return call.output(type or acts.type, acts.shape[1:2])
+    channels = call.channels("acts", acts, FLOATS)
+    return call.output(type or acts.type, [channels])
 
 
 create_norm_beta = create_norm_gamma
@@ -78,9 +77,10 @@ def batch_normalise_combined(
     """acts * combined_multiplicand + addend, by channel: batch norm with its statistics folded in."""
     call = Call(graph, "popnn.batch_normalise", debug_context)
     call.options(OPTIONS, options)
-    inputs = [call.tensor("acts", acts, FLOATS)]
+    channels = call.channels("acts", acts, FLOATS)
+    inputs = [acts]
     for name, vector in ("combined_multiplicand", combined_multiplicand), ("addend", addend):
-        inputs.append(call.tensor(name, vector, FLOATS, shape=acts.shape[1:2]).expand([1] * (acts.rank - 2)))
+        inputs.append(call.tensor(name, vector, FLOATS, shape=[channels]).expand([1] * (acts.rank - 2)))
     out = call.output(acts.type, acts.shape, [acts])
 
     def kernel(_: Replica, x: np.ndarray, scale: np.ndarray, offset: np.ndarray, out: np.ndarray) -> None:

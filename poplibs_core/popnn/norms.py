@@ -76,9 +76,8 @@ class Norm:
     ) -> _NormGroups:
         """Group norm's groups are given, or else told from the size of a statistic."""
         strided = call.options(OPTIONS, options)["groupNormStridedChannelGrouping"]
-        if call.tensor("acts", acts, FLOATS).rank < 2:
-            raise call.error("acts", f"is {acts}; it must be [batch, channels, ...]")
-        batch, channels, *field = acts.shape
+        channels = call.channels("acts", acts, FLOATS)
+        batch, _, *field = acts.shape
         if self.kind != "group":
             if groups is not None:
                 raise call.error("num_groups", "is for group norm alone")
@@ -145,13 +144,9 @@ class Norm:
         call.add(prog, kernel, [x], outputs, sweep(x, [], outputs, 3 if stable_algo else 2))
         return mean, inv_std_dev
 
+    @staticmethod
     def _whiten(
-        self,
-        grouping: _NormGroups,
-        mean: Tensor,
-        inv_std_dev: Tensor,
-        parameters: list[Tensor],
-        prog: Sequence,
+        grouping: _NormGroups, mean: Tensor, inv_std_dev: Tensor, parameters: list[Tensor], prog: Sequence
     ) -> list[Tensor]:
         """The whitened activations and, given gamma and beta, the normalised ones."""
 
@@ -183,7 +178,7 @@ class Norm:
     ) -> Tensor:
         """(acts - mean) * inv_std_dev."""
         call = Call(graph, f"popnn.{self.kind}_norm_whiten", debug_context)
-        grouping = self._grouping(call, acts, options, None, inv_std_dev)
+        grouping = self._grouping(call, acts, options, statistic=inv_std_dev)
         return self._whiten(grouping, mean, inv_std_dev, [], prog)[0]
 
     def normalise(
@@ -200,33 +195,27 @@ class Norm:
     ) -> tuple[Tensor, Tensor]:
         """whitened * gamma + beta, and the whitened activations. Gamma and beta have a value per channel."""
         call = Call(graph, f"popnn.{self.kind}_normalise", debug_context)
-        grouping = self._grouping(call, acts, options, None, inv_std_dev)
+        grouping = self._grouping(call, acts, options, statistic=inv_std_dev)
         parameters = [grouping.parameter("gamma", gamma), grouping.parameter("beta", beta)]
         normalised, whitened = self._whiten(grouping, mean, inv_std_dev, parameters, prog)
         return normalised, whitened
 
-    def _whitening_first(
+    def _param_gradients_from_acts(
         self,
         graph: Graph,
         acts: Tensor,
         grads_in: Tensor,
         mean: Tensor,
         inv_std_dev: Tensor,
-        *rest: Any,
-        **keywords: Any,
-    ) -> Any:
-        """The overloads of both gradients that take the activations as they were, and their mean."""
-        of_acts = isinstance(rest[0], Tensor)  # Then gamma comes next.
-        prog, *tail = rest[1:] if of_acts else rest
-        named = dict(zip(("partials_type", "debug_context", "options"), tail, strict=False)) | keywords
-        whitened = self.whiten(
-            graph, acts, mean, inv_std_dev, prog, named.get("debug_context"), named.get("options")
-        )
-        if of_acts:
-            return self.gradients(graph, whitened, grads_in, inv_std_dev, *rest, **keywords)
-        return self.param_gradients(graph, whitened, grads_in, *rest, **keywords)
+        prog: Sequence,
+        partials_type: Any = Type.FLOAT,
+        debug_context: Context = None,
+        options: Options = None,
+    ) -> tuple[Tensor, Tensor]:
+        whitened = self.whiten(graph, acts, mean, inv_std_dev, prog, debug_context, options)
+        return self.param_gradients(graph, whitened, grads_in, prog, partials_type, debug_context, options)
 
-    @alternative(4, is_a(Tensor), _whitening_first)
+    @alternative(4, is_a(Tensor), _param_gradients_from_acts, keyword="mean")
     def param_gradients(
         self,
         graph: Graph,
@@ -258,7 +247,35 @@ class Norm:
         call.add(prog, kernel, inputs, outputs, sweep(inputs[0], inputs, outputs, 3))
         return gamma, beta
 
-    @alternative(6, is_a(Tensor), _whitening_first)
+    def _gradients_from_acts(
+        self,
+        graph: Graph,
+        acts: Tensor,
+        grads_in: Tensor,
+        mean: Tensor,
+        inv_std_dev: Tensor,
+        gamma: Tensor,
+        prog: Sequence,
+        partials_type: Any = Type.FLOAT,
+        debug_context: Context = None,
+        options: Options = None,
+        **keywords: Any,
+    ) -> Tensor:
+        whitened = self.whiten(graph, acts, mean, inv_std_dev, prog, debug_context, options)
+        return self.gradients(
+            graph,
+            whitened,
+            grads_in,
+            inv_std_dev,
+            gamma,
+            prog,
+            partials_type,
+            debug_context,
+            options,
+            **keywords,
+        )
+
+    @alternative(6, is_a(Tensor), _gradients_from_acts, keyword="mean")
     def gradients(
         self,
         graph: Graph,
@@ -279,7 +296,7 @@ class Norm:
         """
         call = Call(graph, f"popnn.{self.kind}_norm_gradients", debug_context)
         call.element_type("partials_type", partials_type, [Type.FLOAT, Type.HALF])
-        grouping = self._grouping(call, acts_whitened, options, None, inv_std_dev)
+        grouping = self._grouping(call, acts_whitened, options, statistic=inv_std_dev)
         axes = grouping.axes
         count = max(grouping.count, 1)
         correction = grouping.correction(unbiased_var_estimate)

@@ -1,10 +1,12 @@
 """Pooling: the maximum, the mean or the sum of each window of a field, and its gradient."""
 
 import math
+from collections.abc import Iterator
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import Enum
 from itertools import product
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,22 @@ from poplar_core.options import Options, boolean, enum_member, without_effect
 from poplar_core.overloads import alternative, is_a
 from poplibs_core.poputil.call import FLOATS, Call, PoplibsError
 from poplibs_core.poputil.estimate import sweep
+from poplibs_core.poputil.kernels import blocks
 
 __all__ = ["PoolParams", "PoolingType", "get_output_field_shape", "pool", "pool_input_gradient"]
 
 _OPTIONS = without_effect(
     boolean, "optimizeForSpeed poolUseIntrospectiveMapping useFloatPartialsWhereBeneficial"
 )
-_CACHED_ELEMENTS = 1 << 17  # Of the input at a time, since it is passed over once for each place in a window.
+_INPUTS_AT_A_TIME = 1 << 17  # They are passed over once for each place in a window, so they should be cached.
+_LEAST = {
+    "input_field_shape": 0,
+    "kernel_shape": 1,
+    "stride": 1,
+    "input_truncation_or_padding_lower": -math.inf,
+    "input_truncation_or_padding_upper": -math.inf,
+}
+"""The lists in a PoolParams, and the least that each may hold."""
 
 
 class PoolingType(Enum):
@@ -59,15 +70,15 @@ class PoolParams:
         clean = vars(self)  # Frozen once its fields are in one spelling.
         clean.update(pooling_type=enum_member(PoolingType, self.pooling_type), d_type=as_type(self.d_type))
         rank = np.size(self.input_field_shape)
-        for field, least in zip(fields(self)[1:6], (0, 1, 1, -math.inf, -math.inf), strict=True):
-            values = np.array(clean[field.name])
+        for name, least in _LEAST.items():
+            values = np.array(clean[name])
             if values.shape != (rank,) or values.dtype.kind not in "iu" or (values < least).any():
                 bound = f" from {least} up" if least >= 0 else ""
                 raise PoplibsError(
-                    f"pooling: {field.name} is {clean[field.name]!r}; it needs an integer{bound} for each "
+                    f"pooling: {name} is {clean[name]!r}; it needs an integer{bound} for each "
                     "dimension of the field"
                 )
-            clean[field.name] = tuple(values.tolist())
+            clean[name] = tuple(values.tolist())
         if min(self.get_output_field_shape()) < 1:
             raise PoplibsError(
                 f"pooling: kernel_shape {list(self.kernel_shape)} exceeds the padded field {self._padded()}"
@@ -104,19 +115,16 @@ def _taps(params: PoolParams) -> list[list[_Tap]]:
     """For each dimension of the field. Leaving padding out of the slices saves making a padded copy."""
     found = []
     for d, outputs in enumerate(params.get_output_field_shape()):
-        size, stride, lower = (
-            params.input_field_shape[d],
-            params.stride[d],
-            params.input_truncation_or_padding_lower[d],
-        )
+        size = params.input_field_shape[d]
+        stride = params.stride[d]
+        lower = params.input_truncation_or_padding_lower[d]
         taps = []
         for shift in range(-lower, params.kernel_shape[d] - lower):
             first = max(ceil_div(-shift, stride), 0)
             end = min(ceil_div(size - shift, stride), outputs)
             if first < end:
-                taps.append(
-                    (slice(first * stride + shift, (end - 1) * stride + shift + 1, stride), slice(first, end))
-                )
+                met = slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
+                taps.append((met, slice(first, end)))
         found.append(taps)
     return found
 
@@ -132,9 +140,8 @@ def _window_sizes(params: PoolParams) -> np.ndarray:
     return sizes
 
 
-def _in_batches(planes: np.ndarray) -> list[slice]:
-    step = max(_CACHED_ELEMENTS // max(math.prod(planes.shape[1:]), 1), 1)
-    return [slice(start, start + step) for start in range(0, len(planes), step)]
+def _in_batches(planes: np.ndarray) -> Iterator[slice]:
+    return blocks(len(planes), _INPUTS_AT_A_TIME // max(math.prod(planes.shape[1:]), 1))
 
 
 def _slide(
@@ -205,9 +212,8 @@ def pool(
         if not sizes.all():
             out[:, sizes == 0] = 0
 
-    call.add(
-        prog, kernel, _planes(input), _planes(out), sweep(out, [input], cycles=math.prod(params.kernel_shape))
-    )
+    cost = sweep(out, [input], cycles=math.prod(params.kernel_shape))
+    call.add(prog, kernel, _planes(input), _planes(out), cost)
     return out
 
 
@@ -245,7 +251,7 @@ def _windows_per_input(params: PoolParams) -> int:
     return math.prod(map(ceil_div, params.kernel_shape, params.stride))
 
 
-@alternative(2, is_a(int), _spread_gradient)
+@alternative(2, is_a(Integral), _spread_gradient)
 def pool_input_gradient(
     graph: Graph,
     params: PoolParams,
@@ -294,11 +300,6 @@ def pool_input_gradient(
             route(*(array[some] for array in arrays))
 
     inputs = [input, pooled, pooled_gradient]
-    call.add(
-        prog,
-        kernel,
-        _planes(*inputs),
-        _planes(out),
-        sweep(out, inputs, cycles=3 * _windows_per_input(params)),
-    )
+    cost = sweep(out, inputs, cycles=3 * _windows_per_input(params))
+    call.add(prog, kernel, _planes(*inputs), _planes(out), cost)
     return out

@@ -5,6 +5,7 @@ as these calls' own results are.
 """
 
 from collections.abc import Sequence as Many
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from poplar_core import Graph, Tensor, Type
@@ -51,7 +52,7 @@ def _sliceable_in_grains(
     return create_sliceable_tensor(graph, type, shape, dims, sizes, debug_context=debug_context)
 
 
-@alternative(5, is_a(int), _sliceable_in_grains)
+@alternative(5, is_a(Integral), _sliceable_in_grains)
 def create_sliceable_tensor(
     graph: Graph,
     type: Any,
@@ -206,7 +207,7 @@ class IndicesAndTensor(NamedTuple):
     tensor: Tensor
 
 
-_may_have_offset = optional_argument(4, "offset", is_a(int))
+_may_have_offset = optional_argument(4, "offset", is_a(Integral))
 
 
 @_may_have_offset

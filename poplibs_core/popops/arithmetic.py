@@ -15,7 +15,7 @@ from poplibs_core.poputil.call import ANY, BOOLS, FLOATS, INTEGERS, NUMBERS
 
 __all__ = ["ARITHMETIC", "ElementwiseOp", "special"]
 
-Kernel = Callable[..., Any]
+ArrayFunction = Callable[..., Any]
 
 SIGNED = (*FLOATS, Type.CHAR, Type.SIGNED_CHAR, Type.SHORT, Type.INT, Type.LONGLONG)
 
@@ -24,7 +24,7 @@ SIGNED = (*FLOATS, Type.CHAR, Type.SIGNED_CHAR, Type.SHORT, Type.INT, Type.LONGL
 class ElementwiseOp:
     arity: int
     types: tuple[Type, ...]
-    kernel: Kernel
+    kernel: ArrayFunction
     cycles: int = 1
     """Per vector of operands: an estimate."""
     predicate: bool = False
@@ -33,7 +33,7 @@ class ElementwiseOp:
     """Its name in an expression, where PopLibs' is not its own name in CamelCase."""
 
 
-def special(name: str) -> Kernel:
+def special(name: str) -> ArrayFunction:
     """A function of scipy.special, which is slow to import and so waits until it is called."""
 
     def kernel(*operands: np.ndarray, **keywords: Any) -> Any:
@@ -52,7 +52,7 @@ def _signed(x: np.ndarray) -> np.ndarray:
     return x.view(f"i{x.itemsize}")
 
 
-def _shift_right(view: Callable[[np.ndarray], np.ndarray]) -> Kernel:
+def _shift_right(view: Callable[[np.ndarray], np.ndarray]) -> ArrayFunction:
     return lambda a, b, out: np.right_shift(view(a), view(b), out=view(out))
 
 
@@ -63,7 +63,7 @@ def _divide(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         np.floor_divide(a - np.fmod(a, b), b, out=out)
 
 
-def _through_double(function: np.ufunc) -> Kernel:
+def _through_double(function: np.ufunc) -> ArrayFunction:
     """C's pow and sqrt take integers as doubles, and the result is truncated."""
 
     def kernel(*operands: np.ndarray, out: np.ndarray) -> None:

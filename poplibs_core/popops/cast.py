@@ -69,7 +69,8 @@ def _cast_into(
     if isinstance(debug_context, ComputeSet):
         cast_with_output(graph, src, dst, debug_context)
         return None
-    cast_with_output(graph, src, dst, prog := Sequence(), debug_context)
+    prog = Sequence()
+    cast_with_output(graph, src, dst, prog, debug_context)
     return prog
 
 

@@ -27,7 +27,8 @@ def slice_window(call: Call, shape: Many[int], dims: Any, sizes: Any) -> tuple[t
         raise call.error(
             "sizes", f"is {list(sizes)}; it needs a size that fits each of dims {list(dims)} of {list(shape)}"
         )
-    return dims, [dict(zip(dims, sizes, strict=True)).get(d, size) for d, size in enumerate(shape)]
+    sliced = dict(zip(dims, sizes, strict=True))
+    return dims, [sliced.get(d, size) for d, size in enumerate(shape)]
 
 
 def _offset(call: Call, offset: Tensor, dims: Many[int]) -> Tensor:
@@ -83,7 +84,10 @@ def dynamic_slice(
     out = output_for_slices(call, t, shape, prog)
 
     def kernel(_: Replica, whole: np.ndarray, offset: np.ndarray, out: np.ndarray) -> None:
-        for source, destination in [*_pieces(rules, offset, dims, whole, out)] or [(0, out)]:
+        pieces = list(_pieces(rules, offset, dims, whole, out))
+        if not pieces:
+            out[...] = 0
+        for source, destination in pieces:
             destination[...] = source
 
     call.add(prog, kernel, [t, offset], [out], sweep(out, [t, offset]), raw=True)
@@ -103,8 +107,9 @@ def dynamic_slice_with_output(
 ) -> None:
     """`dynamic_slice`, into a tensor that exists."""
     call = Call(graph, "popops.dynamic_slice_with_output", debug_context)
+    _, shape = slice_window(call, call.tensor("t", t, MOVABLE).shape, dims, sizes)
+    call.tensor("output", output, [t.type], shape=shape, written=True)
     window = dynamic_slice(graph, t, offset, dims, sizes, prog, debug_context, options)
-    call.tensor("output", output, [t.type], shape=window.shape, written=True)
     call.append(prog, Copy(window, output, call.name))
 
 

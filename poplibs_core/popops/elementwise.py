@@ -53,9 +53,9 @@ def _map(
         shapes = " and ".join(str(tensor) for tensor in tensors)
         raise call.error(" and ".join(inputs), f"are {shapes}, which do not broadcast together") from None
     evaluate = partial(Evaluation, call, expressions, tensors)
-    key = key and ("map", key, *[(tensor.type, tensor.shape) for tensor in tensors])
+    operands = [(tensor.type, tensor.shape) for tensor in tensors]
     try:
-        evaluation = call.graph.cached(key, evaluate) if key else evaluate()
+        evaluation = call.graph.cached(("map", key, *operands), evaluate) if key else evaluate()
     except RecursionError:
         raise call.error("expr", "is nested too deeply; split it into maps some 200 nodes deep") from None
     if outputs is None:
@@ -73,7 +73,7 @@ def _map(
             if any(tensor.intersects_with(earlier) for earlier in results[:-1]):
                 raise call.error(name, f"is {tensor}, which overlaps another output")
     # Without fusion, every node but the last stores its result and loads it again.
-    cycles = evaluation.cycles + (0 if fused else 2 * (evaluation.nodes - len(results)))
+    cycles = evaluation.cycles + (0 if fused else 2 * (evaluation.num_nodes - len(results)))
     cost = sweep(results[0], tensors, results, cycles)
     call.add(prog, evaluation.kernel, tensors, results, cost, elementwise=len(results) == 1)
     return results

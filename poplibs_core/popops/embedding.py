@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence as Many
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from poplar_core import Graph
 from poplar_core.options import Options
@@ -25,7 +24,7 @@ class SlicePlan:
     group_size: int = 1
 
 
-@optional_argument(2, "group_size", lambda rest: len(rest) > 3 and isinstance(rest[2], int | np.integer))
+@optional_argument(2, "group_size", lambda rest: len(rest) > 3 and isinstance(rest[2], Integral))
 def plan(
     graph: Graph,
     data_type: Any,

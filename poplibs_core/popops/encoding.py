@@ -1,8 +1,6 @@
 """Class labels as one-hot rows, one element of each row by its label, and ranges of integers."""
 
-import math
-from collections.abc import Sequence as Many
-from typing import Any
+from numbers import Real
 
 import numpy as np
 
@@ -10,21 +8,28 @@ from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import widen
-from poplar_core.overloads import optional_argument
+from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.poputil.call import ANY, FLOATS, INTEGERS, Call
 from poplibs_core.poputil.estimate import sweep
+from poplibs_core.poputil.kernels import CACHED_ELEMENTS, blocks
 
-__all__ = ["MASKED_LABEL_CODE", "encode_one_hot", "iota", "select_scalar_from_rows", "update_scalar_in_rows"]
+__all__ = [
+    "MASKED_LABEL_CODE",
+    "encode_one_hot",
+    "iota",
+    "row_labels",
+    "select_scalar_from_rows",
+    "update_scalar_in_rows",
+]
 
-_BLOCK = 1 << 14  # Elements.
 MASKED_LABEL_CODE = 0xFFFFFFFF
 """A sample with this label (as an INT, -1) is left out: it has no hot element, no loss and no gradient."""
 
 
-def _labels(call: Call, indices: Tensor, rows: Tensor) -> Tensor:
-    """One for each row, as unsigned integers, so that a negative one lies past the last column."""
-    call.tensor("indices", indices, [Type.UNSIGNED_INT, Type.INT], shape=rows.shape[:1])
-    return indices.reinterpret(Type.UNSIGNED_INT)
+def row_labels(call: Call, argument: str, labels: Tensor, rows: Tensor) -> Tensor:
+    """A label for each of `rows`, checked. They are read as unsigned, so a negative one is no column."""
+    call.tensor(argument, labels, [Type.UNSIGNED_INT, Type.INT], shape=rows.shape[:1])
+    return labels.reinterpret(Type.UNSIGNED_INT)
 
 
 def _inside(labels: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,12 +38,11 @@ def _inside(labels: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, labels[rows]
 
 
-def _has_values(rest: Many[Any]) -> bool:
-    return isinstance(rest[0], Tensor | int | float)
+_is_value = is_a(Tensor | Real | np.bool_)
 
 
-@optional_argument(4, "on", _has_values)
-@optional_argument(4, "off", _has_values)
+@optional_argument(4, "on", _is_value)
+@optional_argument(4, "off", _is_value)
 def encode_one_hot(
     graph: Graph,
     indices: Tensor,
@@ -61,7 +65,7 @@ def encode_one_hot(
         Numbers, or tensors of one element. They may also come straight after `prog`.
     """
     call = Call(graph, "popops.encode_one_hot", debug_context)
-    labels = _labels(call, indices, call.tensor("encoded", encoded, ANY, rank=2, written=True))
+    labels = row_labels(call, "indices", indices, call.tensor("encoded", encoded, ANY, rank=2, written=True))
     inputs = [labels, call.scalar("on", on, [encoded.type]), call.scalar("off", off, [encoded.type])]
 
     def kernel(_: Replica, labels: np.ndarray, on: np.ndarray, off: np.ndarray, out: np.ndarray) -> None:
@@ -77,17 +81,16 @@ def iota(graph: Graph, t: Tensor, start_integer: int, prog: Sequence, debug_cont
     call.tensor("t", t, INTEGERS, written=True)
     start = int(call.value("start_integer", start_integer, t.type))
     call.value("the last value", start + max(t.size - 1, 0), t.type)
+    first_block = np.arange(min(t.size, CACHED_ELEMENTS)).astype(t.dtype) + t.dtype.type(start)
 
     def kernel(_: Replica, out: np.ndarray) -> None:
-        # A block at a time, so that the counting stays in the cache.
-        rows = max(_BLOCK // math.prod(out.shape[1:]), 1)
-        block = np.arange(min(rows, len(out)) * out[0].size).astype(out.dtype).reshape(-1, *out.shape[1:])
-        for top in range(0, len(out), rows):
-            part = out[top : top + rows]
-            np.add(block[: len(part)], out.dtype.type(start + top * out[0].size), out=part)
+        # Adding an offset to a block that is in the cache is quicker than counting.
+        for block in blocks(len(out)):
+            part = out[block]
+            np.add(first_block[: len(part)], block.start, out=part)
 
     if t.size:
-        call.add(prog, kernel, [], [t if t.rank else t.flatten()], sweep(t, cycles=2))
+        call.add(prog, kernel, [], [t.flatten()], sweep(t, cycles=2))
 
 
 def select_scalar_from_rows(
@@ -95,7 +98,7 @@ def select_scalar_from_rows(
 ) -> Tensor:
     """`params[i, indices[i]]` for each row i: 0 for MASKED_LABEL_CODE, and NaN for another bad index."""
     call = Call(graph, "popops.select_scalar_from_rows", debug_context)
-    labels = _labels(call, indices, call.tensor("params", params, FLOATS, rank=2))
+    labels = row_labels(call, "indices", indices, call.tensor("params", params, FLOATS, rank=2))
     out = call.output(params.type, labels.shape, [labels])
 
     def kernel(_: Replica, table: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
@@ -118,7 +121,7 @@ def update_scalar_in_rows(
     A row whose index is MASKED_LABEL_CODE is left alone. A row with another bad index becomes NaN.
     """
     call = Call(graph, "popops.update_scalar_in_rows", debug_context)
-    labels = _labels(call, indices, call.tensor("params", params, FLOATS, rank=2, written=True))
+    labels = row_labels(call, "indices", indices, call.tensor("params", params, FLOATS, rank=2, written=True))
 
     def kernel(replica: Replica, labels: np.ndarray, table: np.ndarray) -> None:
         chosen = _inside(labels, table.shape[1])

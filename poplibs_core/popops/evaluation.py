@@ -1,6 +1,6 @@
 """Checking the types of expressions, and turning them into a straight list of numpy calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -31,25 +31,45 @@ class _Value(NamedTuple):
     shape: tuple[int, ...]
 
 
-class _Step(NamedTuple):
+class _Node(NamedTuple):
     kernel: Callable[..., Any]
     operands: tuple[_Value, ...]
     result: _Value
 
 
+class _Instruction(NamedTuple):
+    """A node as it is run, with its storage decided."""
+
+    kernel: Callable[..., Any]
+    sources: list[int]
+    freed: list[int]
+    """The sources that no later instruction reads."""
+    destination: int
+    storage: int | None
+    """The register whose array takes the result, or None if a new array does."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    rounded_to: np.dtype | None
+
+
 class Evaluation:
-    """Registers hold the inputs, then the outputs, then constants and intermediate values."""
+    """Expressions, checked and compiled into one kernel.
+
+    The kernel keeps its arrays in numbered registers. The inputs come first, then the outputs, and then
+    the constants and intermediate values, which are called the inner registers.
+    """
 
     def __init__(self, call: Call, expressions: Sequence[Any], inputs: Sequence[Tensor]) -> None:
         self._call = call
         self._inputs = inputs
-        self._first = len(inputs) + len(expressions)
-        self._rest: list[np.ndarray | None] = []
-        self._steps: list[_Step] = []
+        self._first_inner = len(inputs) + len(expressions)
+        self._inner: list[np.ndarray | None] = []
+        """A constant's value, or None for an intermediate one."""
+        self._nodes: list[_Node] = []
         # By identity, so that a shared subexpression is worked out once. Each entry keeps its key alive.
         self._types: dict[int, tuple[Expr, Type | None]] = {}
         self._values: dict[tuple[int, Type | None], tuple[Expr, _Value]] = {}
-        self.cycles = self.nodes = 0
+        self.cycles = 0
         self.types = [
             self._compute(as_expr(e), None, len(inputs) + i).type for i, e in enumerate(expressions)
         ]
@@ -78,8 +98,8 @@ class Evaluation:
         return types[0] if types else None
 
     def _register(self, content: np.ndarray | None = None) -> int:
-        self._rest.append(content)
-        return self._first + len(self._rest) - 1
+        self._inner.append(content)
+        return self._first_inner + len(self._inner) - 1
 
     def _value(self, e: Expr, hint: Type | None) -> _Value:
         type = self._own_type(e) or hint
@@ -117,36 +137,51 @@ class Evaluation:
             cycles = 1
             self._call.element_type("the result of expr", type, ANY)
         result = _Value(register, type, np.broadcast_shapes(*(operand.shape for operand in operands)))
-        self._steps.append(_Step(kernel, operands, result))
-        self.cycles, self.nodes = self.cycles + cycles, self.nodes + 1
+        self._nodes.append(_Node(kernel, operands, result))
+        self.cycles += cycles
         return result
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self._nodes)
+
+    def _is_intermediate(self, register: int) -> bool:
+        return register >= self._first_inner and self._inner[register - self._first_inner] is None
+
+    def _instructions(self) -> Iterator[_Instruction]:
+        """An intermediate value is written over one that is no longer needed, where there is one."""
+        last_use = {value.register: i for i, node in enumerate(self._nodes) for value in node.operands}
+        for i, (kernel, operands, result) in enumerate(self._nodes):
+            dtype = working_dtype(result.type)
+            dead = [v for v in operands if self._is_intermediate(v.register) and last_use[v.register] == i]
+            spare = (v.register for v in dead if (v.shape, working_dtype(v.type)) == (result.shape, dtype))
+            is_output = result.register < self._first_inner
+            yield _Instruction(
+                kernel,
+                sources=[value.register for value in operands],
+                freed=[value.register for value in dead],
+                destination=result.register,
+                storage=result.register if is_output else next(spare, None),
+                shape=result.shape,
+                dtype=dtype,
+                rounded_to=result.type.dtype if result.type in NARROW and not is_output else None,
+            )
 
     @cached_property
     def kernel(self) -> Callable[..., None]:
-        """An intermediate value is written over one that is no longer needed, where there is one."""
-        first, rest, steps = self._first, self._rest, []
-        last_use = {value.register: i for i, step in enumerate(self._steps) for value in step.operands}
-        for i, (function, operands, result) in enumerate(self._steps):
-            dtype = working_dtype(result.type)
-            inner = result.register >= first
-            dead = [v for v in operands if v.register >= first and last_use[v.register] == i]
-            dead = [v for v in dead if rest[v.register - first] is None]
-            spare = [v.register for v in dead if (v.shape, working_dtype(v.type)) == (result.shape, dtype)]
-            home = result.register if not inner else spare[0] if spare else None
-            narrow = result.type.dtype if inner and result.type in NARROW else None
-            sources, freed = [v.register for v in operands], [v.register for v in dead]
-            steps.append((function, sources, freed, home, result.register, result.shape, dtype, narrow))
+        instructions = list(self._instructions())
+        inner = self._inner  # The kernel is sent to the replicas, so it must not refer to `self`.
 
         def run(replica: Replica, *arrays: np.ndarray) -> None:
-            registers: list[Any] = [*arrays, *rest]
-            for function, sources, freed, home, register, shape, dtype, narrow in steps:
-                out = np.empty(shape, dtype) if home is None else registers[home]
-                function(*[registers[source] for source in sources], out=out)
-                if narrow is not None:  # As if it were stored, so that fusing changes no result.
-                    replica.round_in_place(out, narrow)
+            registers: list[Any] = [*arrays, *inner]
+            for kernel, sources, freed, destination, storage, shape, dtype, rounded_to in instructions:
+                out = np.empty(shape, dtype) if storage is None else registers[storage]
+                kernel(*[registers[source] for source in sources], out=out)
+                if rounded_to is not None:  # As if it were stored, so that fusing changes no result.
+                    replica.round_in_place(out, rounded_to)
                 for source in freed:
                     registers[source] = None
-                registers[register] = out
+                registers[destination] = out
 
         return run
 
@@ -157,9 +192,6 @@ def _default_type(expressions: Sequence[Expr]) -> Type:
     for e in expressions:
         if isinstance(e, Apply) and not ARITHMETIC[e.operation].predicate:
             types.add(_default_type(e.operands))
-        elif isinstance(e, Const):
-            whole = isinstance(e.value, int | np.integer)
-            types.add(
-                Type.BOOL if isinstance(e.value, bool | np.bool_) else Type.INT if whole else Type.FLOAT
-            )
+        elif isinstance(e, Const) and not isinstance(e.value, bool | np.bool_):
+            types.add(Type.INT if isinstance(e.value, int | np.integer) else Type.FLOAT)
     return next((type for type in (Type.FLOAT, Type.INT) if type in types), Type.BOOL)

@@ -39,38 +39,38 @@ NODES = {
 """The operation behind each kind of node."""
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
-    return lambda *operands: apply(name, *(operands[::-1] if reflected else operands))
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: apply(name, *operands)
+
+
+def _either_side(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator, and its reflected form, for when a plain number is on the left."""
+    return _operator(name), lambda right, left: apply(name, left, right)
 
 
 class Expr:
     """Python's operators build nodes. `&`, `|` and `~` are logical on BOOL, and bitwise on integers."""
 
-    __add__ = _operator("add")
-    __radd__ = _operator("add", True)
-    __sub__ = _operator("sub")
-    __rsub__ = _operator("sub", True)
-    __mul__ = _operator("mul")
-    __rmul__ = _operator("mul", True)
-    __truediv__ = _operator("div")
-    __rtruediv__ = _operator("div", True)
-    __mod__ = _operator("rem")
-    __rmod__ = _operator("rem", True)
-    __pow__ = _operator("pow")
-    __rpow__ = _operator("pow", True)
-    __and__ = _operator("bitwise_and")
-    __rand__ = _operator("bitwise_and", True)
-    __or__ = _operator("bitwise_or")
-    __ror__ = _operator("bitwise_or", True)
-    __xor__ = _operator("bitwise_xor")
-    __rxor__ = _operator("bitwise_xor", True)
-    __lshift__ = _operator("shift_left")
-    __rlshift__ = _operator("shift_left", True)
-    __rshift__ = _operator("shift_right")
-    __rrshift__ = _operator("shift_right", True)
-    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("lteq"), _operator("gt"), _operator("gteq")
-    __eq__, __ne__ = _operator("eq"), _operator("neq")
-    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
+    __add__, __radd__ = _either_side("add")
+    __sub__, __rsub__ = _either_side("sub")
+    __mul__, __rmul__ = _either_side("mul")
+    __truediv__, __rtruediv__ = _either_side("div")
+    __mod__, __rmod__ = _either_side("rem")
+    __pow__, __rpow__ = _either_side("pow")
+    __and__, __rand__ = _either_side("bitwise_and")
+    __or__, __ror__ = _either_side("bitwise_or")
+    __xor__, __rxor__ = _either_side("bitwise_xor")
+    __lshift__, __rlshift__ = _either_side("shift_left")
+    __rshift__, __rrshift__ = _either_side("shift_right")
+    __lt__ = _operator("lt")
+    __le__ = _operator("lteq")
+    __gt__ = _operator("gt")
+    __ge__ = _operator("gteq")
+    __eq__ = _operator("eq")
+    __ne__ = _operator("neq")
+    __neg__ = _operator("neg")
+    __abs__ = _operator("abs")
+    __invert__ = _operator("bitwise_not")
     __array_ufunc__ = None  # So that a numpy number on the left leaves the work to us.
 
     def __bool__(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from collections.abc import Sequence as Many
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -36,11 +36,16 @@ SLICE_OPTIONS = {
 
 @dataclass(frozen=True)
 class IndexRules:
+    """What a call does with an index that is out of range, as its options say."""
+
     subject: str
     """The operation and the argument, for errors."""
     padding: bool
+    """Whether an index equal to the dimension's size is allowed, and left out."""
     remap: bool
+    """Whether any other index out of range becomes 0."""
     validate: bool
+    """Whether one that is not remapped stops the program. Otherwise it is left out."""
 
     @classmethod
     def of(cls, call: Call, argument: str, options: Options, validate: bool = True) -> Self:
@@ -67,7 +72,9 @@ class IndexRules:
                 "remapOutOfBoundIndices and validateIndices"
             )
         safe[outside] = 0
-        return safe, np.asarray((padding if self.remap and all(sizes) else outside).any(axis=1))
+        can_remap = self.remap and all(sizes)  # An empty dimension has no index 0.
+        dropped = padding if can_remap else outside
+        return safe, np.asarray(dropped.any(axis=1))
 
 
 def output_for_slices(call: Call, t: Tensor, shape: Many[int], prog: Sequence) -> Tensor:
@@ -97,7 +104,12 @@ def take(rules: IndexRules, table: np.ndarray, indices: np.ndarray, axis: int, o
 
 
 def update_at(
-    replica: Replica, target: np.ndarray, axes: int, rows: np.ndarray, values: np.ndarray, combine: Any
+    replica: Replica,
+    target: np.ndarray,
+    axes: int,
+    rows: np.ndarray,
+    values: np.ndarray,
+    combine: np.ufunc | None,
 ) -> None:
     """Overwrite rows, or combine values into them with a ufunc, in order.
 
@@ -106,13 +118,17 @@ def update_at(
     if not values.size:
         return
     if combine is None:
-        target[np.unravel_index(rows, target.shape[:axes]) if axes else ...] = values if axes else values[-1]
+        if axes:
+            target[np.unravel_index(rows, target.shape[:axes])] = values
+        else:  # The whole target is one row.
+            target[...] = values[-1]
     elif is_narrow(target.dtype) or not target.flags.c_contiguous:
         touched, rows = np.unique(rows, return_inverse=True)
         where = np.unravel_index(touched, target.shape[:axes]) if axes else None
         stored = np.ascontiguousarray(target[where])
-        update_at(replica, block := widen(stored), 1, rows, values, combine)
-        replica.store(block, stored)
+        wide = widen(stored)
+        update_at(replica, wide, 1, rows, values, combine)
+        replica.store(wide, stored)
         target[where] = stored
     else:  # ufunc.at is several times faster in one dimension.
         width = prod(target.shape[axes:])

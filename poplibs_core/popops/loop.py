@@ -1,6 +1,7 @@
 """Loops that count."""
 
 from collections.abc import Callable
+from numbers import Integral
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def _counted_from(
     return prog
 
 
-@alternative(2, lambda rest: isinstance(rest[0], int | np.integer), _counted_from)
+@alternative(2, is_a(Integral), _counted_from)
 def counted_loop(
     graph: Graph, count: int, body: Callable[[Tensor], Program], debug_context: Context = None
 ) -> Sequence:

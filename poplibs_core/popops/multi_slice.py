@@ -14,7 +14,7 @@ from poplar_core.overloads import alternative
 from poplibs_core.popops.embedding import SlicePlan
 from poplibs_core.popops.indexing import IndexRules, check_same_metadata, output_for_slices, take, update_at
 from poplibs_core.poputil import map_tensor_linearly
-from poplibs_core.poputil.call import FLOATS, INTEGERS, MOVABLE, NUMBERS, Call
+from poplibs_core.poputil.call import INTEGERS, MOVABLE, NUMBERS, Call
 from poplibs_core.poputil.estimate import sweep
 
 __all__ = [
@@ -52,8 +52,11 @@ class _Rows:
             raise call.error("offsets", f"is {offsets}; it must have shape {form}")
         if grouped and t.shape[:1] != offsets.shape[:1]:
             raise call.error("t", f"is {t}; its first dimension must be the {len(offsets)} groups of offsets")
-        self._call, self._t, self._grouped = call, t, grouped
-        self._tables, self._offsets = self._in_groups(t), self._in_groups(offsets)
+        self._call = call
+        self._t = t
+        self._grouped = grouped
+        self._tables = self._in_groups(t)
+        self._offsets = self._in_groups(offsets)
         dims = call.dimensions("dims", dims, self._tables.rank - 1)
         if len(dims) != 1:
             raise call.error("dims", f"is {list(dims)}; it must name one dimension")
@@ -69,7 +72,8 @@ class _Rows:
 
     def read(self, prog: Sequence) -> Tensor:
         out = output_for_slices(self._call, self._t, self._shape, prog)
-        rules, axis = self._rules, self._axis
+        rules = self._rules
+        axis = self._axis
 
         def kernel(_: Replica, *groups: np.ndarray) -> None:
             for table, offsets, out in zip(*groups, strict=True):
@@ -80,12 +84,12 @@ class _Rows:
         return out
 
     def update(self, s: Tensor, combine: np.ufunc | None, prog: Sequence, scale: Any = None) -> None:
-        call, t, rules = self._call, self._t, self._rules
+        call = self._call
+        t = self._t
+        rules = self._rules
         call.tensor("t", t, NUMBERS if combine else MOVABLE, written=True)
         check = check_same_metadata(call, "s", t, call.tensor("s", s, [t.type], shape=self._shape))
-        scales = (
-            [] if scale is None else [call.scalar("scale", scale, FLOATS if t.type in FLOATS else [t.type])]
-        )
+        scales = [] if scale is None else [call.scale("scale", scale, t.type)]
 
         def kernel(
             replica: Replica, all_slices: np.ndarray, all_offsets: np.ndarray, *rest: np.ndarray
@@ -102,9 +106,8 @@ class _Rows:
 
         inputs = [self._in_groups(s).squeeze([self._axis + 2]), self._offsets, *scales]
         cost = sweep(s, [self._offsets], [t], cycles=3)
-        call.add(
-            prog, kernel, inputs, [self._tables.dim_roll(self._axis + 1, 1)], cost, updates=True, raw=True
-        )
+        rows_first = self._tables.dim_roll(self._axis + 1, 1)
+        call.add(prog, kernel, inputs, [rows_first], cost, updates=True, raw=True)
 
 
 def _constant_offsets(graph: Graph, offsets: Many[int], debug_context: Context) -> Tensor:
@@ -177,9 +180,8 @@ def multi_slice(
     -------
     A new tensor with a slice for each offset. A table of [rows, width] gives [n, 1, width].
     """
-    return _Rows(
-        Call(graph, "popops.multi_slice", debug_context), t, offsets, dims, sizes, plan, options
-    ).read(prog)
+    call = Call(graph, "popops.multi_slice", debug_context)
+    return _Rows(call, t, offsets, dims, sizes, plan, options).read(prog)
 
 
 def grouped_multi_slice(
@@ -219,10 +221,8 @@ def multi_update_add(
 
     Offsets that are known when the graph is built may be a list, followed by `scale, dim, prog`.
     """
-    rows = _Rows(
-        Call(graph, "popops.multi_update_add", debug_context), t, offsets, dims, sizes, plan, options
-    )
-    rows.update(s, np.add, prog, scale)
+    call = Call(graph, "popops.multi_update_add", debug_context)
+    _Rows(call, t, offsets, dims, sizes, plan, options).update(s, np.add, prog, scale)
 
 
 def grouped_multi_update_add(
@@ -239,17 +239,8 @@ def grouped_multi_update_add(
     debug_context: Context = None,
 ) -> None:
     """`multi_update_add` in each group. The first dimension of t, s and offsets is the group."""
-    rows = _Rows(
-        Call(graph, "popops.grouped_multi_update_add", debug_context),
-        t,
-        offsets,
-        dims,
-        sizes,
-        plan,
-        options,
-        grouped=True,
-    )
-    rows.update(s, np.add, prog, scale)
+    call = Call(graph, "popops.grouped_multi_update_add", debug_context)
+    _Rows(call, t, offsets, dims, sizes, plan, options, grouped=True).update(s, np.add, prog, scale)
 
 
 def _updater(name: str, combine: np.ufunc | None, effect: str):  # type: ignore[no-untyped-def]

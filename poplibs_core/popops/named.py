@@ -74,7 +74,9 @@ clamp, clamp_in_place, clamp_with_output = _signatures.ternary("clamp")
 select, select_in_place, select_with_output = _signatures.ternary("select")
 
 # PopLibs spells these as C does.
-nearbyint, nearbyint_in_place, nearbyint_with_output = nearby_int, nearby_int_in_place, nearby_int_with_output
+nearbyint = nearby_int
+nearbyint_in_place = nearby_int_in_place
+nearbyint_with_output = nearby_int_with_output
 
 variance_to_inv_std_dev = _signatures.with_result_type(variance_to_inv_std_dev)
 inv_std_dev_to_variance = _signatures.with_result_type(inv_std_dev_to_variance)

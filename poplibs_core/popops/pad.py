@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from collections.abc import Sequence as Many
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +24,9 @@ _Border = Callable[[Tensor, int, int, bool], Tensor]
 def _amounts(t: Tensor, lower: Any, upper: Any, dim: int | None) -> dict[int, tuple[int, int]]:
     if dim is not None:
         t.dim(dim)
-        lower, upper, dims = [lower], [upper], [dim % t.rank]
+        lower = [lower]
+        upper = [upper]
+        dims = [dim % t.rank]
     else:
         dims = list(range(t.rank))
     amounts = np.array([lower, upper] if np.shape(lower) == np.shape(upper) else [], ndmin=2)
@@ -53,7 +56,7 @@ def _edge(t: Tensor, d: int, is_lower: bool) -> Tensor:
     return t.slice(0, 1, d) if is_lower else t.slice(t.dim(d) - 1, t.dim(d), d)
 
 
-@optional_argument(3, "dim", is_a(int | np.integer))
+@optional_argument(3, "dim", is_a(Integral))
 def _pad_from_itself(
     t: Tensor, padding_lower: Any, padding_upper: Any, type: PaddingType | str, *, dim: int | None = None
 ) -> Tensor:
@@ -75,12 +78,13 @@ def _takes_dimension(function: F) -> F:
 
     def one_dimension(graph: Graph, t: Tensor, lower: int, upper: int, *rest: Any, **keywords: Any) -> Any:
         if "dim" not in keywords:
-            keywords["dim"], rest = rest[0], rest[1:]
+            keywords["dim"] = rest[0]
+            rest = rest[1:]
         return function(graph, t, lower, upper, *rest, **keywords)
 
-    return alternative(
-        3, lambda rest: len(rest) > 1 and isinstance(rest[0], int | np.integer), one_dimension
-    )(function)
+    return alternative(3, lambda rest: len(rest) > 1 and isinstance(rest[0], Integral), one_dimension)(
+        function
+    )
 
 
 @alternative(0, is_a(Tensor), _pad_from_itself)

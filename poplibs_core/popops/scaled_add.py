@@ -12,13 +12,13 @@ from poplar_core.engine.replica import Replica
 from poplar_core.options import Option, Options, boolean, decimal
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.popops.cast import cast
-from poplibs_core.poputil.call import FLOATS, NUMBERS, Call
+from poplibs_core.poputil.call import NUMBERS, Call
 from poplibs_core.poputil.estimate import sweep
+from poplibs_core.poputil.kernels import CACHED_ELEMENTS, blocks
 
 __all__ = ["ScaledAddSpecialisation", "scaled_add_to", "scaled_subtract_from"]
 
 _OPTIONS = {"scaleFloatToHalfTolerance": Option(decimal(0), 1e-6), "optimizeForSpeed": Option(boolean, False)}
-_BLOCK = 1 << 16  # Elements: a block's products are still in the cache when they are added.
 
 
 class ScaledAddSpecialisation(Enum):
@@ -36,37 +36,40 @@ def _narrowed(scale: np.ndarray, tolerance: float) -> Any:
     return half if abs(half - scale) <= tolerance * abs(scale) else scale
 
 
-def _scaled(
+def _add_scaled(
     call: Call,
-    combine: np.ufunc,
     a: Tensor,
-    scale_a: Any,
     b: Tensor,
-    scale: Any,
     prog: Sequence,
     options: Options,
-    takes_away_own: bool = False,
+    *,
+    combine: np.ufunc,
+    scale: float | Tensor,
+    scale_a: float | Tensor | None,
+    complement: bool = False,
 ) -> None:
+    """a = combine(scale_a * a, scale * b). With `complement`, 1 - scale_a takes the place of scale_a."""
     tolerance = call.options(_OPTIONS, options)["scaleFloatToHalfTolerance"]
     call.tensor("a", a, NUMBERS, written=True)
-    if call.tensor("b", b, NUMBERS, shape=a.shape).type is not a.type:
+    call.tensor("b", b, NUMBERS, shape=a.shape)
+    scales = [call.scale("scale", scale, a.type)]
+    if scale_a is not None:
+        scales.append(call.scale("scale_a", scale_a, a.type))
+    if b.type is not a.type:
         b = cast(call.graph, b, a.type, prog, call.name)
-    types = FLOATS if a.type in FLOATS else [a.type]
     is_half = a.type is Type.HALF
-    scales = [call.scalar("scale", scale, types)]
-    scales += [] if scale_a is None else [call.scalar("scale_a", scale_a, types)]
 
     def kernel(_: Replica, b: np.ndarray, *arrays: np.ndarray) -> None:
         *factors, a = arrays
-        factor, *own = [_narrowed(factor, tolerance) for factor in factors] if is_half else factors
-        own = [1 - scale for scale in own] if takes_away_own else own
-        blocks = [(a, b)]
-        if a.size > _BLOCK and a.flags.c_contiguous and b.flags.c_contiguous:
-            a, b = a.reshape(-1), b.reshape(-1)
-            blocks = [(a[i : i + _BLOCK], b[i : i + _BLOCK]) for i in range(0, a.size, _BLOCK)]
-        for a, b in blocks:
-            product = b * factor
-            combine(np.multiply(a, own[0], out=a) if own else a, product, out=a)
+        b_factor, *a_factor = [_narrowed(factor, tolerance) for factor in factors] if is_half else factors
+        parts = [(a, b)]
+        if a.size > CACHED_ELEMENTS and a.flags.c_contiguous and b.flags.c_contiguous:
+            parts = [(a.ravel()[block], b.ravel()[block]) for block in blocks(a.size)]
+        for a_part, b_part in parts:
+            product = b_part * b_factor
+            if a_factor:
+                a_part *= 1 - a_factor[0] if complement else a_factor[0]
+            combine(a_part, product, out=a_part)
 
     cost = sweep(a, [b, *scales], cycles=2)
     call.add(prog, kernel, [b, *scales], [a], cost, updates=True, elementwise=True)
@@ -104,8 +107,13 @@ def scaled_add_to(
         X_MINUS_AX_PLUS_BY scales a by 1 - scale_a. It may also come straight after `prog`.
     """
     call = Call(graph, "popops.scaled_add_to", debug_context)
-    is_special = call.member("speciality", ScaledAddSpecialisation, speciality).name != "DEFAULT"
-    _scaled(call, np.add, a, scale_a, b, scale, prog, options, is_special)
+    speciality = call.member("speciality", ScaledAddSpecialisation, speciality)
+    complement = speciality is ScaledAddSpecialisation.X_MINUS_AX_PLUS_BY
+    if complement and scale_a is None:
+        raise call.error("scale_a", "is needed for X_MINUS_AX_PLUS_BY")
+    _add_scaled(
+        call, a, b, prog, options, combine=np.add, scale=scale, scale_a=scale_a, complement=complement
+    )
 
 
 @optional_argument(2, "scale_a", _has_two_scales)
@@ -122,4 +130,4 @@ def scaled_subtract_from(
 ) -> None:
     """a -= scale * b, or a = scale_a * a - scale * b. It takes the arguments of `scaled_add_to`."""
     call = Call(graph, "popops.scaled_subtract_from", debug_context)
-    _scaled(call, np.subtract, a, scale_a, b, scale, prog, options)
+    _add_scaled(call, a, b, prog, options, combine=np.subtract, scale=scale, scale_a=scale_a)

@@ -6,17 +6,15 @@ from math import prod
 
 import numpy as np
 
-from poplar_core import Graph, Repeat, Sequence, Tensor, Type
+from poplar_core import Graph, Sequence, Tensor
 from poplar_core.debug import Context
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Options
 from poplar_core.overloads import optional_argument
 from poplibs_core.popops.dynamic_slice import dynamic_slice
-from poplibs_core.popops.elementwise import map_in_place
-from poplibs_core.popops.expr import PlaceHolder
-from poplibs_core.popops.fill import zero
 from poplibs_core.popops.gather import index_vectors
 from poplibs_core.popops.indexing import IndexRules, check_same_metadata, update_at
+from poplibs_core.popops.loop import counted_loop
 from poplibs_core.popops.operation import Operation
 from poplibs_core.popops.reduce import UFUNCS, operand_types
 from poplibs_core.poputil.call import MOVABLE, Call
@@ -115,7 +113,9 @@ def _all_at_once(
     def kernel(replica: Replica, vectors: np.ndarray, windows: np.ndarray, target: np.ndarray) -> None:
         check(replica)
         starts, dropped = rules.screen(vectors, [target.shape[d] for d in dims])
-        kept = (starts <= room).all(axis=1) & (True if dropped is None else ~dropped)
+        kept = (starts <= room).all(axis=1)
+        if dropped is not None:
+            kept &= ~dropped
         if not kept.all():
             starts, windows = starts[kept], windows[kept]
         within = steps @ np.indices(sizes[:axes]).reshape(axes, prod(sizes[:axes]))
@@ -143,16 +143,18 @@ def _one_at_a_time(
         return
     graph = call.graph
     name = call.name
-    body = Sequence()
     sizes = windows.shape[1:]
-    turn = call.output(Type.UNSIGNED_INT, [1])
-    vector, update = (dynamic_slice(graph, t, turn, [0], [1], body, name) for t in (vectors, windows))
+    # In the dimensions that no coordinate is for, every window starts at 0.
     reach = operand.slice([0] * len(sizes), [operand.dim(d) if d in dims else n for d, n in enumerate(sizes)])
     unchecked = {**(options or {}), "validateIndices": False}  # Writing it back checks the index.
-    old = dynamic_slice(graph, reach, vector, dims, [sizes[d] for d in dims], body, name, unchecked)
-    new = combiner(graph, old, update[0], body)
-    call.tensor("the combiner's result", new, [operand.type], shape=sizes)
-    _all_at_once(call, operand, vector, new.expand([0]), dims, None, body, options)
-    map_in_place(graph, PlaceHolder(1) + 1, [turn], body, name)
-    zero(graph, turn, prog, name)
-    call.append(prog, Repeat(len(windows), body, name))
+
+    def one_window(counter: Tensor) -> Sequence:
+        body = Sequence()
+        vector, update = (dynamic_slice(graph, t, counter, [0], [1], body, name) for t in (vectors, windows))
+        old = dynamic_slice(graph, reach, vector, dims, [sizes[d] for d in dims], body, name, unchecked)
+        new = combiner(graph, old, update[0], body)
+        call.tensor("the combiner's result", new, [operand.type], shape=sizes)
+        _all_at_once(call, operand, vector, new.expand([0]), dims, None, body, options)
+        return body
+
+    call.append(prog, counted_loop(graph, len(windows), one_window, name))

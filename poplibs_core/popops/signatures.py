@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from poplar_core import Graph, Sequence, Tensor, Type
 from poplar_core.debug import Context
 from poplar_core.options import Options
-from poplar_core.overloads import alternative, is_a
+from poplar_core.overloads import alternative
 from poplibs_core.popops.arithmetic import ARITHMETIC
 from poplibs_core.popops.elementwise import apply_named, map
 from poplibs_core.popops.expr import Cast, PlaceHolder, apply
+from poplibs_core.poputil.call import names_a_type
 
 __all__ = ["binary", "ternary", "unary", "with_result_type"]
 
@@ -142,7 +143,7 @@ def with_result_type(function: F) -> F:
         a: Tensor,
         epsilon: Operand,
         prog: Sequence,
-        dst_type: Type,
+        dst_type: Any,
         debug_context: Context = None,
     ) -> Tensor:
         is_tensor = isinstance(epsilon, Tensor)
@@ -150,4 +151,4 @@ def with_result_type(function: F) -> F:
         tensors: list[Any] = [a, epsilon] if is_tensor else [a]
         return map(graph, Cast(apply(operation, *wide), dst_type), tensors, prog, debug_context)
 
-    return alternative(4, is_a(Type), converting)(function)
+    return alternative(4, names_a_type, converting)(function)

@@ -67,19 +67,17 @@ def _chosen(keys: np.ndarray, params: TopKParams) -> np.ndarray:
     if params.stable_sort:
         positions = np.sort(_ranking(keys, params.largest, stable=True)[..., :k])
     else:
-        positions = _end(np.argpartition, keys, params)
+        positions = _unordered_top(np.argpartition, keys, params)
     order = _ranking(np.take_along_axis(keys, positions, -1), descending, params.stable_sort)
     return np.take_along_axis(positions, order, -1)
 
 
-def _end(partition: Callable[..., np.ndarray], keys: np.ndarray, params: TopKParams) -> np.ndarray:
+def _unordered_top(partition: Callable[..., np.ndarray], keys: np.ndarray, params: TopKParams) -> np.ndarray:
     """The top k of each row, in no order."""
     rest = keys.shape[-1] - params.k
-    return (
-        partition(keys, rest)[..., rest:]
-        if params.largest
-        else partition(keys, params.k - 1)[..., : params.k]
-    )
+    if params.largest:
+        return partition(keys, rest)[..., rest:]
+    return partition(keys, params.k - 1)[..., : params.k]
 
 
 def _cost(keys: Tensor, carried: Many[Tensor], outputs: Many[Tensor], k: int) -> Callable[[Graph], Cost]:
@@ -92,14 +90,12 @@ def _cost(keys: Tensor, carried: Many[Tensor], outputs: Many[Tensor], k: int) ->
     def cost(graph: Graph) -> Cost:
         stage = one_stage(graph)
         held = graph.tile_elements(keys) * sum(t.type.size for t in outputs)
-        exchanged = stage.exchange_bytes + stages * held / 2
         return Cost(
-            stage.cycles * stages,
-            exchanged,
-            stage.temporary_bytes + held,
-            stages * keys.size,
-            stage.phases,
-            stages,
+            cycles=stage.cycles * stages,
+            exchange_bytes=stage.exchange_bytes + stages * held / 2,
+            temporary_bytes=stage.temporary_bytes + held,
+            flops=stages * keys.size,
+            syncs=stages,
         )
 
     return cost
@@ -112,7 +108,7 @@ def _select(
 
     def keys_alone(_: Replica, keys: np.ndarray, out: np.ndarray) -> None:
         wide = widen(keys)
-        top = wide if params.k == keys.shape[-1] else _end(np.partition, wide, params)
+        top = wide if params.k == keys.shape[-1] else _unordered_top(np.partition, wide, params)
         ascending = out[..., ::-1] if params.sort_order is SortOrder.DESCENDING else out
         if ascending.dtype == top.dtype and ascending.flags.c_contiguous:
             ascending[...] = top
@@ -205,7 +201,7 @@ def _sort(call: Call, tensors: dict[str, Tensor], dim: int, prog: Sequence, in_p
         call.tensor(name, values, ANY, shape=keys.shape, written=in_place)
     results = [t if in_place else call.output(t.type, t.shape, [t]) for t in tensors.values()]
     rolled, outputs = ([t.dim_roll(dim, t.rank - 1) for t in side] for side in (tensors.values(), results))
-    params = TopKParams(keys.shape[dim], False, SortOrder.ASCENDING, stable_sort=True)
+    params = TopKParams(keys.shape[dim], largest=False, sort_order=SortOrder.ASCENDING, stable_sort=True)
     _select(call, params, rolled[0], rolled[1] if others else None, outputs, prog)
     return results[-1]
 
@@ -224,19 +220,13 @@ def sort_key_value(
     graph: Graph, k: Tensor, v: Tensor, dim: int, prog: Sequence, debug_context: Context = None
 ) -> Tensor:
     """The values `v`, in the order that sorts the keys `k` along one dimension. The sort is stable."""
-    return _sort(
-        Call(graph, "popops.sort_key_value", debug_context), {"k": k, "v": v}, dim, prog, in_place=False
-    )
+    call = Call(graph, "popops.sort_key_value", debug_context)
+    return _sort(call, {"k": k, "v": v}, dim, prog, in_place=False)
 
 
 def sort_key_value_in_place(
     graph: Graph, k: Tensor, v: Tensor, dim: int, prog: Sequence, debug_context: Context = None
 ) -> None:
     """Sort the keys `k` along one dimension, and move the values `v` with them."""
-    _sort(
-        Call(graph, "popops.sort_key_value_in_place", debug_context),
-        {"k": k, "v": v},
-        dim,
-        prog,
-        in_place=True,
-    )
+    call = Call(graph, "popops.sort_key_value_in_place", debug_context)
+    _sort(call, {"k": k, "v": v}, dim, prog, in_place=True)

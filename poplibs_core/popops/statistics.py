@@ -12,6 +12,7 @@ from poplar_core.options import Option, Options, boolean
 from poplar_core.overloads import alternative, is_a
 from poplibs_core.poputil.call import BOOLS, FLOATS, Call
 from poplibs_core.poputil.estimate import sweep
+from poplibs_core.poputil.kernels import blocks
 
 __all__ = ["all_true", "has_nan", "has_nan_or_inf", "histogram"]
 
@@ -19,7 +20,6 @@ _OPTIONS = {
     "useFloatArithmetic": Option(boolean, False),
     "useFloatArithmeticWithUnsignedIntOutput": Option(boolean, False),
 }
-_BLOCK = 1 << 16  # Elements that are sorted at a time, which stay in the cache.
 
 
 def _counts_in_float(call: Call, options: Options) -> bool:
@@ -51,9 +51,9 @@ def _histogram_into(
             raise ApplicationRuntimeError(f"{title}: the levels must be in ascending order")
         flat = values.reshape(-1)
         below = np.zeros(len(levels), np.int64)
-        for start in range(0, flat.size, _BLOCK):
-            block = flat[start : start + _BLOCK]
-            below += np.searchsorted(np.sort(np.abs(block) if absolute_of_input else block), levels)
+        for block in blocks(flat.size):
+            part = np.abs(flat[block]) if absolute_of_input else flat[block]
+            below += np.searchsorted(np.sort(part), levels)
         counts = np.diff(below, prepend=0, append=flat.size)
         out[...] = out + counts if update_output else counts
 
@@ -101,10 +101,15 @@ def _whether(call: Call, t: Tensor, test: Callable[[np.ndarray], Any], prog: Seq
     return out
 
 
+def _are_all_true(flags: np.ndarray) -> bool:
+    # argmin looks for a zero byte with memchr, which is quicker than np.all. It would copy any other view.
+    return flags.item(flags.argmin()) if flags.size and flags.flags.c_contiguous else bool(flags.all())
+
+
 def all_true(graph: Graph, a: Tensor, prog: Sequence, debug_context: Context = None) -> Tensor:
     """A BOOL scalar: whether every element of a BOOL tensor is true."""
     call = Call(graph, "popops.all_true", debug_context)
-    return _whether(call, call.tensor("a", a, BOOLS), np.all, prog)
+    return _whether(call, call.tensor("a", a, BOOLS), _are_all_true, prog)
 
 
 def has_nan(graph: Graph, src: Tensor, prog: Sequence, debug_context: Context = None) -> Tensor:

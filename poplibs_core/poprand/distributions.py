@@ -179,7 +179,7 @@ def truncated_normal(
     mean = call.number("mean", mean)
     std_dev = call.number("std_dev", std_dev, low=0)
     reach = call.number("alpha", alpha, low=0) * std_dev
-    (lowest, greatest) = type_limits(out.type)
+    lowest, greatest = type_limits(out.type)
     low = max(mean - reach, lowest)
     high = min(mean + reach, greatest)
     low, high = _inwards(call, "the bounds, mean -+ alpha * std_dev,", low, high, out.type)

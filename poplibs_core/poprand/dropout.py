@@ -35,7 +35,7 @@ def _dropout(
     return add_draw(call, *seeding, draw, [input], out, prog, cycles=2)
 
 
-@optional_argument(7, "output_clones_ref", is_a(bool))
+@optional_argument(7, "output_clones_ref", is_a(bool | np.bool_))
 def dropout(
     graph: Graph,
     seed: Tensor | None,

@@ -210,12 +210,13 @@ def _multiply(
         raise call.error(f"transpose_{name}", "is true, but the sparse operand cannot be transposed")
     if (settings := call.options(OPTIONS, options)) != sparse.settings:
         raise call.error("options", f"are {settings}, but {name} was created with {sparse.settings}")
-    params, values, graph = sparse.params, sparse.nz_values, call.graph
+    params = sparse.params
+    values = sparse.nz_values
+    graph = call.graph
     shape = params.shape(params.k, params.n)[:: -1 if transpose_dense else 1]
     call.tensor(other, dense, TYPES, shape=(1, *shape))
     call.same_type(other, dense, name, values.type)
-    product = SparseProduct.of(sparse.pattern, not on_left, values.type is HALF)
-    pattern = sparse.pattern if on_left else sparse.pattern.transposed()[0]
+    product = SparseProduct.of(sparse.pattern, transposed=not on_left, half=values.type is HALF)
 
     # Dense times sparse is the transpose of sparse times dense, with both operands transposed.
     def multiply(replica: Replica, values: np.ndarray, dense: np.ndarray, out: np.ndarray) -> None:
@@ -223,7 +224,7 @@ def _multiply(
         product(replica, values, right, out[0] if on_left else out[0].T)
 
     def cost(_: Graph) -> Cost:
-        return estimate(graph, pattern, values, dense, out, settings["availableMemoryProportion"])
+        return estimate(graph, product.pattern, values, dense, out, settings["availableMemoryProportion"])
 
     out = call.output(values.type, (1, *params.shape(params.m, params.n)))
     call.add(prog, multiply, [values, dense], [out], cost)

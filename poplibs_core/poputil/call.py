@@ -126,6 +126,12 @@ class Call:
             raise self.error(argument, f"is {given}, which holds constants or aliases and cannot be written")
         return given
 
+    def channels(self, argument: str, given: Any, types: Many[Type]) -> int:
+        """The number of channels in a layer's activations, which must be [batch, channels, ...]."""
+        if self.tensor(argument, given, types).rank < 2:
+            raise self.error(argument, f"is {given}; it must be [batch, channels, ...]")
+        return given.shape[1]
+
     def same_type(self, argument: str, tensor: Tensor, other: str, type: Type) -> None:
         if tensor.type is not type:
             problem = f"is {tensor}, but {other} is {type}; their types must match"
@@ -164,6 +170,10 @@ class Call:
         if self.tensor(argument, given, types).size != 1:
             raise self.error(argument, f"is {given}; it must have one element")
         return given.reshape([])
+
+    def scale(self, argument: str, given: Any, scaled: Type) -> Tensor:
+        """A `scalar` that multiplies a tensor of this type. Any float type can scale any other."""
+        return self.scalar(argument, given, FLOATS if scaled in FLOATS else [scaled])
 
     def whole_numbers(self, argument: str, given: Any, below: float = np.inf) -> tuple[int, ...]:
         numbers = list(given) if isinstance(given, Iterable) else [given]

@@ -17,7 +17,7 @@ __all__ = ["sweep", "tile_cycles"]
 
 
 @dataclass(frozen=True, slots=True)
-class _Sweep:
+class _SweepEstimate:
     over: Tensor
     reads: tuple[Tensor, ...]
     writes: tuple[Tensor, ...]
@@ -36,7 +36,9 @@ class _Sweep:
 
         busy = partial(tile_cycles, graph.target, widest)
         here = graph.tile_elements(over)
-        compute, exchange, temporary = busy(here, self.cycles), np.zeros(len(here)), np.zeros(len(here))
+        compute = busy(here, self.cycles)
+        exchange = np.zeros(len(here))
+        temporary = np.zeros(len(here))
         syncs = 1
         for tensor, written in others:
             if tensor.size == over.size:
@@ -48,7 +50,8 @@ class _Sweep:
                 own = graph.tile_elements(tensor)
                 if written:
                     moved, stages = _reduction(share, own)
-                    compute, syncs = compute + busy(moved, 1), max(syncs, 1 + stages)
+                    compute = compute + busy(moved, 1)
+                    syncs = max(syncs, 1 + stages)
                 else:  # It is sent once, however many tiles listen.
                     moved = np.ceil(own * min(1, over.size / tensor.size))
                 exchange += np.maximum(share, moved) * tensor.type.size
@@ -65,13 +68,13 @@ class _Sweep:
 
 def sweep(
     over: Tensor, reads: Iterable[Tensor] = (), writes: Iterable[Tensor] = (), cycles: float = 1
-) -> _Sweep:
+) -> _SweepEstimate:
     """Each tile works on its own elements of `over`, spending `cycles` on each vector of them.
 
     The matching elements of `reads` come to it, and those of `writes` leave it. A smaller tensor that is
     written is a reduction: its tiles receive every tile's partial results, and combine them.
     """
-    return _Sweep(
+    return _SweepEstimate(
         over, tuple(t for t in reads if t is not over), tuple(t for t in writes if t is not over), cycles
     )
 

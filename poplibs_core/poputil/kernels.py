@@ -1,6 +1,6 @@
 """Wrappers that let a kernel be plain numpy: it need not think of overlapping tensors, or of narrow types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,12 +8,20 @@ from poplar_core import Tensor, Type
 from poplar_core.engine.replica import Replica
 from poplar_core.numbers import decode, widen
 
-__all__ = ["NARROW", "in_float32", "without_overlap", "working_dtype"]
+__all__ = ["CACHED_ELEMENTS", "NARROW", "blocks", "in_float32", "without_overlap", "working_dtype"]
 
 Function = Callable[..., object]
 """Called as `kernel(replica, *inputs, *outputs)`."""
 
 NARROW = (Type.HALF, Type.BFLOAT16, Type.QUARTER)
+CACHED_ELEMENTS = 1 << 16
+"""How many elements a kernel can pass over several times, and find them still in the host's cache."""
+
+
+def blocks(size: int, step: int = CACHED_ELEMENTS) -> Iterator[slice]:
+    """Slices that cover `size` elements, `step` at a time, or one at a time if `step` is 0."""
+    step = max(step, 1)
+    return (slice(start, start + step) for start in range(0, size, step))
 
 
 def working_dtype(type: Type) -> np.dtype:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from collections.abc import Sequence as Many
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ _NO_LIMIT = 2**32 - 1
 
 def _between(run: Iterable[tuple[int, int]], low: int, high: int) -> list[Interval]:
     """The intervals that hold elements [low, high) of these intervals, laid end to end."""
-    found, passed = [], 0
+    found = []
+    passed = 0
     for begin, end in run:
         first = max(low - passed, 0)
         last = min(high - passed, end - begin)
@@ -83,7 +85,8 @@ def split_regions(
             length = min(size - taken, ends[part] - passed, longest)
             piece = _between(run, taken, taken + length)
             partitions[part].append(piece if is_nested else piece[0])
-            taken, passed = taken + length, passed + length
+            taken += length
+            passed += length
             if passed == ends[part]:
                 part += 1
     return partitions
@@ -104,9 +107,16 @@ def split_regions_between_workers(
 
 def flatten_index(shape: Many[int], indices: Many[int]) -> int:
     """An element's place in the flattened tensor."""
-    return int(np.ravel_multi_index(tuple(indices), tuple(shape)))
+    try:
+        return int(np.ravel_multi_index(tuple(indices), tuple(shape)))
+    except ValueError:
+        raise PoplibsError(
+            f"poputil.flatten_index: shape {list(shape)} has no element {list(indices)}"
+        ) from None
 
 
 def unflatten_index(shape: Many[int], index: int) -> list[int]:
     """The coordinates of an element of the flattened tensor."""
+    if not 0 <= index < prod(shape):
+        raise PoplibsError(f"poputil.unflatten_index: shape {list(shape)} has no element {index}")
     return [int(coordinate) for coordinate in np.unravel_index(index, tuple(shape))]

@@ -15,6 +15,7 @@ from poplar_core.graph.tiles import TileMapping, even_starts
 from poplar_core.graph.variables import LEAST_TILE_BYTES
 from poplar_core.overloads import alternative, is_a
 from poplar_core.tensors.tensor import as_shape, as_tensor
+from poplibs_core.poputil.call import names_a_type
 
 __all__ = [
     "calc_linear_tile_mapping",
@@ -128,7 +129,7 @@ def _mapping_of_type(
     return _mapping_of_shape(target, shape, None, None, offset, ascending_order, as_type(type))
 
 
-@alternative(2, is_a(Type), _mapping_of_type)
+@alternative(2, names_a_type, _mapping_of_type)
 @alternative(1, is_a(list | tuple), _mapping_of_shape)
 def calc_linear_tile_mapping(
     graph: Graph,

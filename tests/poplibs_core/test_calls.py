@@ -163,3 +163,29 @@ def test_a_duplicate_keeps_the_old_values():
     old = bench.call(poputil.duplicate, x := bench.put([1, 2]))
     bench.call(popops.zero, x)
     assert [t.tolist() for t in bench.read(old, x)] == [[1, 2], [0, 0]]
+
+
+def test_a_refused_call_names_its_cause_and_adds_no_step():
+    bench = Bench()
+    graph, prog, x, h, rows = bench.graph, bench.prog, bench.put(X), bench.put(H), bench.put(ROWS)
+    params = popnn.lstm.LstmParams(FLOAT, 1, 2, [3, 4])
+    sequence, weights = popnn.lstm.create_input(graph, params), popnn.lstm.create_weights(graph, params)
+    state, kept = popnn.lstm.create_initial_state(graph, params), []
+    y, _ = popnn.lstm.lstm_fwd(graph, params, state, sequence, weights, kept, Sequence())
+    backward = graph, params, prog, state, kept[0], weights, sequence, y, y, None, None
+    complement = popops.ScaledAddSpecialisation.X_MINUS_AX_PLUS_BY
+    mistakes = {
+        "scale_a is needed": lambda: popops.scaled_add_to(graph, x, x, 1, prog, complement),
+        "scale is .* one element": lambda: popops.scaled_add_to(graph, x, h, x, prog),
+        "output is": lambda: popops.dynamic_slice_with_output(graph, x, x, rows, [0], [1], prog),
+        "weights_grad is a result": lambda: popnn.lstm.lstm_bwd_with_wu(*backward, None),
+        "must be an LstmState": lambda: popnn.lstm.lstm_fwd(graph, params, None, sequence, weights, [], prog),
+        "LstmParams": lambda: popnn.lstm.create_input(graph, None),
+        r"count is \[-1\]": lambda: poplin.linspace(graph, FLOAT, 0, 1, -1),
+        r"no element \[2, 0\]": lambda: poputil.flatten_index([2, 3], [2, 0]),
+        "no element 6": lambda: poputil.unflatten_index([2, 3], 6),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(poputil.PoplibsError, match=message):
+            mistake()
+        assert not prog.added

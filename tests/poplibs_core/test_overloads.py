@@ -229,3 +229,52 @@ def test_cholesky_matches_scipy_and_reads_one_triangle(order, lower, dtype, seed
 def test_a_matrix_that_is_not_positive_definite_has_no_factor():
     found = run(poplin.cholesky, np.float32([[[1, 2], [2, 1]], [[4, 0], [0, 9]]]), True)
     assert np.isnan(found[0]).all() and found[1].tolist() == [[2, 0], [0, 3]]
+
+
+@pytest.mark.parametrize("half", [HALF, "half", np.float16])
+def test_an_overload_that_has_a_type_knows_it_in_any_spelling(half):
+    bench = Bench()
+    graph, x = bench.graph, bench.put([[4.0]])
+    assert popops.variance_to_inv_std_dev(graph, x, 0.0, bench.prog, half).type is HALF
+    assert popnn.create_norm_gamma(graph, x, half).type is HALF
+    assert poplin.ConvParams(FLOAT, half, 2, [5], [2], 3, 4).output_type is HALF
+    assert poputil.calc_linear_tile_mapping(graph.target, [128], half) == [[(0, 64)], [(64, 128)]]
+
+
+def test_an_overload_that_has_a_number_takes_one_of_numpys():
+    bench, one = Bench(), np.int64(1)
+    graph, prog, hot = bench.graph, bench.prog, bench.put([[9.0, 9]])
+    popops.encode_one_hot(graph, bench.put([1]), hot, prog, np.float32(0.75), np.float32(0.25))
+    params = popnn.pooling.PoolParams("avg", [2], [2], [2], [0], [0], 1, 1, FLOAT)
+    spread = popnn.pooling.pool_input_gradient(graph, params, one, bench.put([[[4.0]]]), prog)
+    kept = poprand.dropout(graph, None, 0, hot, hot, 1, 2, np.False_, prog)
+    assert [t.tolist() for t in bench.read(spread, kept)] == [[[[2, 2]]], [[0.5, 1.5]]]
+    table = popops.create_sliceable_tensor(graph, FLOAT, [4, 2], [0], [1], one, "table")
+    assert table.shape == (4, 2)
+    rows = popops.create_host_transferable_tensor(graph, FLOAT, [4], True, one)
+    assert graph.layout(rows).tiles.tolist() == [1]
+
+
+def test_a_norms_gradients_of_raw_activations_take_keywords():
+    bench = Bench()
+    graph, prog = bench.graph, bench.prog
+    x, grads, gamma = (bench.put(sample(shape, seed=i)) for i, shape in enumerate([(2, 3), (2, 3), (3,)]))
+    mean, spread = popnn.layer_norm_statistics(graph, x, 0.1, prog)
+    in_order = [popnn.layer_norm_gradients(graph, x, grads, mean, spread, gamma, prog)]
+    in_order += popnn.layer_norm_param_gradients(graph, x, grads, mean, spread, prog)
+    by_name = [
+        popnn.layer_norm_gradients(graph, x, grads, mean=mean, inv_std_dev=spread, gamma=gamma, prog=prog)
+    ]
+    by_name += popnn.layer_norm_param_gradients(graph, x, grads, mean, spread, prog=prog)
+    found = bench.read(*in_order, *by_name)
+    for ours, theirs in zip(found[:3], found[3:], strict=True):
+        same(ours, theirs)
+
+
+def test_a_scale_of_zero_is_not_taken_for_no_scale():
+    bench = Bench()
+    p, loss, deltas = bench.put([[0.5, 0.5]]), bench.put([0.0]), bench.put([[9.0, 9]])
+    bench.prog.add(
+        popnn.calc_loss(bench.graph, p, bench.put([0]), loss, deltas, "cross_entropy", deltas_scale=0)
+    )
+    assert bench.read(deltas).tolist() == [[0, 0]]

@@ -11,19 +11,21 @@ import numpy as np
 
 from poplibs_core.popnn.non_linearity import Activation
 
-__all__ = ["Cell", "GruCell", "LstmCell", "State"]
+__all__ = ["GruCell", "LstmCell", "RecurrentCell", "State"]
 
 State = tuple[np.ndarray, ...]
 
 
-class Cell(Protocol):
+class RecurrentCell(Protocol):
     gates: ClassVar[int]
     states: ClassVar[int]
     """The arrays in a state."""
     kept: ClassVar[int]
     """The [batch, size] arrays that each step keeps for the backward pass, after its old state."""
     deltas: ClassVar[int]
-    """Those that the backward pass keeps for the weight update, starting with the gates' inputs'."""
+    """The gradients that the backward pass keeps for the weight update, starting with one for each gate."""
+
+    def bias_shape(self, size: int) -> tuple[int, ...]: ...
 
     def forward(
         self, weighted: np.ndarray, state: State, weights: np.ndarray, biases: np.ndarray, kept: np.ndarray
@@ -58,8 +60,11 @@ class LstmCell:
 
     gates: ClassVar[int] = 4
     states: ClassVar[int] = 2
-    kept: ClassVar[int] = 5
+    kept: ClassVar[int] = 5  # The four gates, and the activation of the new cell state.
     deltas: ClassVar[int] = 4
+
+    def bias_shape(self, size: int) -> tuple[int, ...]:
+        return self.gates, size
 
     def forward(
         self, weighted: np.ndarray, state: State, weights: np.ndarray, biases: np.ndarray, kept: np.ndarray
@@ -67,27 +72,27 @@ class LstmCell:
         units = np.matmul(state[0], weights, out=kept[:4])
         units += weighted
         units += biases[:, None]
-        forget, admit, candidate, reveal = (units[place] for place in self.order)
-        for one in forget, admit, reveal:
+        forget, input_gate, candidate, output_gate = (units[place] for place in self.order)
+        for one in forget, input_gate, output_gate:
             self.gate.forward(one, out=one)
         self.activation.forward(candidate, out=candidate)
-        memory = forget * state[1] + admit * candidate
-        self.activation.forward(memory, out=kept[4])
-        return reveal * kept[4], memory
+        cell_state = forget * state[1] + input_gate * candidate
+        self.activation.forward(cell_state, out=kept[4])
+        return output_gate * kept[4], cell_state
 
     def backward(
         self, gradient: State, state: State, weights: np.ndarray, kept: np.ndarray, deltas: np.ndarray
     ) -> State:
-        forget, admit, candidate, reveal = (kept[place] for place in self.order)
-        d_forget, d_admit, d_candidate, d_reveal = (deltas[place] for place in self.order)
-        d_memory = np.empty_like(forget)
-        self.activation.backward(kept[4], gradient[0] * reveal, d_memory)
-        d_memory += gradient[1]
-        self.gate.backward(reveal, gradient[0] * kept[4], d_reveal)
-        self.gate.backward(forget, d_memory * state[1], d_forget)
-        self.gate.backward(admit, d_memory * candidate, d_admit)
-        self.activation.backward(candidate, d_memory * admit, d_candidate)
-        return _through(deltas, weights), d_memory * forget
+        forget, input_gate, candidate, output_gate = (kept[place] for place in self.order)
+        d_forget, d_input_gate, d_candidate, d_output_gate = (deltas[place] for place in self.order)
+        d_cell_state = np.empty_like(forget)
+        self.activation.backward(kept[4], gradient[0] * output_gate, d_cell_state)
+        d_cell_state += gradient[1]
+        self.gate.backward(output_gate, gradient[0] * kept[4], d_output_gate)
+        self.gate.backward(forget, d_cell_state * state[1], d_forget)
+        self.gate.backward(input_gate, d_cell_state * candidate, d_input_gate)
+        self.activation.backward(candidate, d_cell_state * input_gate, d_candidate)
+        return _through(deltas, weights), d_cell_state * forget
 
     def recurrent_gradients(
         self, outputs: np.ndarray, kept: np.ndarray, deltas: np.ndarray
@@ -111,10 +116,14 @@ class GruCell:
     kept: ClassVar[int] = 4
     deltas: ClassVar[int] = 4
 
+    def bias_shape(self, size: int) -> tuple[int, ...]:
+        return (self.gates, 2, size) if self.reset_after else (self.gates, size)
+
     def forward(
         self, weighted: np.ndarray, state: State, weights: np.ndarray, biases: np.ndarray, kept: np.ndarray
     ) -> State:
-        (old,), (r, u, c) = state, self.order
+        (old,) = state
+        r, u, c = self.order
         for place in r, u:
             one = np.matmul(old, weights[place], out=kept[place])
             one += weighted[place]
@@ -133,7 +142,9 @@ class GruCell:
     def backward(
         self, gradient: State, state: State, weights: np.ndarray, kept: np.ndarray, deltas: np.ndarray
     ) -> State:
-        (d_new,), (old,), (r, u, c) = gradient, state, self.order
+        (d_new,) = gradient
+        (old,) = state
+        r, u, c = self.order
         self.gate.backward(kept[u], d_new * (old - kept[c]), deltas[u])
         self.activation.backward(kept[c], d_new * (1 - kept[u]), deltas[c])
         deltas[3] = deltas[c] * kept[r] if self.reset_after else deltas[c]
@@ -146,13 +157,12 @@ class GruCell:
     def recurrent_gradients(
         self, outputs: np.ndarray, kept: np.ndarray, deltas: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        (r, u, c) = self.order
+        r, u, c = self.order
         sums = deltas.sum(axis=1)
         weights = np.empty((3, outputs.shape[1], outputs.shape[1]), np.float32)
         weights[r], weights[u] = outputs.T @ deltas[r], outputs.T @ deltas[u]
-        weights[c] = (
-            outputs if self.reset_after else kept[:, r].reshape(outputs.shape) * outputs
-        ).T @ deltas[3]
+        into_candidate = outputs if self.reset_after else kept[:, r].reshape(outputs.shape) * outputs
+        weights[c] = into_candidate.T @ deltas[3]
         if not self.reset_after:
             return weights, sums[:3]
         biases = np.stack([sums[:3], sums[:3]], axis=1)

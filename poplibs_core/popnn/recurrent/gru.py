@@ -12,7 +12,14 @@ from poplar_core.options import Options
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.poplin.product_call import PlanningCache
 from poplibs_core.popnn.recurrent.cells import GruCell
-from poplibs_core.popnn.recurrent.layer import Layer, RecurrentParams, RecurrentWeights
+from poplibs_core.popnn.recurrent.layer import RecurrentLayer
+from poplibs_core.popnn.recurrent.params import RecurrentParams, RecurrentWeights
+from poplibs_core.popnn.recurrent.variables import (
+    create_initial_output,
+    create_input,
+    create_weights_biases,
+    create_weights_kernel,
+)
 
 __all__ = [
     "BASIC_GRU_CELL_NUM_UNITS",
@@ -56,7 +63,7 @@ class GruParams(RecurrentParams):
     reset_after: bool = False
     """Whether the reset gate acts after the candidate's output weights, as in PyTorch, or before them."""
 
-    def cell(self, layer: Layer) -> GruCell:
+    def cell(self, layer: RecurrentLayer) -> GruCell:
         return GruCell(layer.gate_places(GruCell.gates), *layer.activations(), bool(self.reset_after))
 
 
@@ -67,18 +74,6 @@ class GruWeights(RecurrentWeights):
     """Of the two gates and the candidate."""
 
 
-def create_input(
-    graph: Graph,
-    params: GruParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for the input: [time steps, batch, input size]."""
-    layer = Layer(graph, "gru.create_input", params, GruParams, debug_context, options)
-    return layer.variable(layer.input_shape)
-
-
 def create_weights(
     graph: Graph,
     params: GruParams,
@@ -87,44 +82,11 @@ def create_weights(
     cache: PlanningCache | None = None,
 ) -> GruWeights:
     """Variables for all the weights and biases."""
-    layer = Layer(graph, "gru.create_weights", params, GruParams, debug_context, options)
+    layer = RecurrentLayer(graph, "gru.create_weights", params, GruParams, debug_context, options)
     return GruWeights(*map(layer.variable, layer.weight_shapes()))
 
 
-def create_weights_kernel(
-    graph: Graph,
-    params: GruParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> tuple[Tensor, ...]:
-    """Variables for the input weights and for the output weights."""
-    layer = Layer(graph, "gru.create_weights_kernel", params, GruParams, debug_context, options)
-    return tuple(map(layer.variable, layer.weight_shapes()[:2]))
-
-
-def create_weights_biases(
-    graph: Graph,
-    params: GruParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for the biases."""
-    layer = Layer(graph, "gru.create_weights_biases", params, GruParams, debug_context, options)
-    return layer.variable(layer.weight_shapes()[2])
-
-
-def create_initial_state(
-    graph: Graph,
-    params: GruParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for the output before the first step: [batch, output size]."""
-    layer = Layer(graph, "gru.create_initial_state", params, GruParams, debug_context, options)
-    return layer.variable(layer.state_shape)
+create_initial_state = create_initial_output
 
 
 def gru_fwd(
@@ -153,7 +115,7 @@ def gru_fwd(
     [time steps, batch, output size], with zeros past the end of a sequence; or only the last step's output,
     if `params.output_full_sequence` is False.
     """
-    layer = Layer(graph, "gru.gru_fwd", params, GruParams, debug_context, options)
+    layer = RecurrentLayer(graph, "gru.gru_fwd", params, GruParams, debug_context, options)
     return layer.forward([state_init], input, weights, intermediates, fwd_prog)[0]
 
 
@@ -190,7 +152,7 @@ def gru_bwd(
     -------
     The gradient of the initial state.
     """
-    layer = Layer(graph, "gru.gru_bwd", params, GruParams, debug_context, options)
+    layer = RecurrentLayer(graph, "gru.gru_bwd", params, GruParams, debug_context, options)
     (state_grad,), deltas = layer.backward(fwd_intermediates, weights, output_grad, [], input_grad, prog)
     layer.hand_back("bwd_intermediates", bwd_intermediates, deltas)
     return state_grad
@@ -211,7 +173,7 @@ def gru_wu(
     cache: PlanningCache | None = None,
 ) -> GruWeights:
     """The gradients of the weights, from the intermediates of the two passes. "WU" is the weight update."""
-    layer = Layer(graph, "gru.gru_wu", params, GruParams, debug_context, options)
+    layer = RecurrentLayer(graph, "gru.gru_wu", params, GruParams, debug_context, options)
     return GruWeights(*layer.weight_gradients(fwd_intermediates, bwd_intermediates, input, prog))
 
 
@@ -232,8 +194,8 @@ def gru_bwd_with_wu(
     cache: PlanningCache | None = None,
 ) -> Tensor:
     """`gru_bwd` and then `gru_wu`, whose results are put in `weights_grad`, an empty `GruWeights()`."""
-    first, last = (graph, params, prog, fwd_output_init, fwd_intermediates), (debug_context, options)
-    deltas: list[Tensor] = []
-    state_grad = gru_bwd(*first, weights, input, output, output_grad, input_grad, deltas, *last)
-    vars(weights_grad).update(vars(gru_wu(*first, deltas[0], weights, input, output, *last)))
+    layer = RecurrentLayer(graph, "gru.gru_bwd_with_wu", params, GruParams, debug_context, options)
+    (state_grad,) = layer.backward_with_weights(
+        fwd_intermediates, weights, input, output_grad, [], input_grad, weights_grad, prog
+    )
     return state_grad

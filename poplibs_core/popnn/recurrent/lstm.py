@@ -13,7 +13,14 @@ from poplar_core.options import Options
 from poplar_core.overloads import is_a, optional_argument
 from poplibs_core.poplin.product_call import PlanningCache
 from poplibs_core.popnn.recurrent.cells import LstmCell
-from poplibs_core.popnn.recurrent.layer import Layer, RecurrentParams, RecurrentWeights
+from poplibs_core.popnn.recurrent.layer import RecurrentLayer
+from poplibs_core.popnn.recurrent.params import RecurrentParams, RecurrentWeights
+from poplibs_core.popnn.recurrent.variables import (
+    create_initial_output,
+    create_input,
+    create_weights_biases,
+    create_weights_kernel,
+)
 from poplibs_core.poputil.call import FLOATS, Call
 from poplibs_core.poputil.estimate import sweep
 
@@ -64,7 +71,7 @@ class LstmParams(RecurrentParams):
     preserve_final_state: bool = False
     """No effect: the last state is always that of each sequence's own last step."""
 
-    def cell(self, layer: Layer) -> LstmCell:
+    def cell(self, layer: RecurrentLayer) -> LstmCell:
         return LstmCell(layer.gate_places(LstmCell.gates), *layer.activations())
 
 
@@ -85,18 +92,6 @@ class LstmState(NamedTuple):
         return concat([part.expand([0]) for part in self])
 
 
-def create_input(
-    graph: Graph,
-    params: LstmParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for the input: [time steps, batch, input size]."""
-    layer = Layer(graph, "lstm.create_input", params, LstmParams, debug_context, options)
-    return layer.variable(layer.input_shape)
-
-
 def create_weights(
     graph: Graph,
     params: LstmParams,
@@ -105,44 +100,8 @@ def create_weights(
     cache: PlanningCache | None = None,
 ) -> LstmWeights:
     """Variables for all the weights and biases."""
-    layer = Layer(graph, "lstm.create_weights", params, LstmParams, debug_context, options)
+    layer = RecurrentLayer(graph, "lstm.create_weights", params, LstmParams, debug_context, options)
     return LstmWeights(*map(layer.variable, layer.weight_shapes()))
-
-
-def create_weights_kernel(
-    graph: Graph,
-    params: LstmParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> tuple[Tensor, ...]:
-    """Variables for the input weights and for the output weights."""
-    layer = Layer(graph, "lstm.create_weights_kernel", params, LstmParams, debug_context, options)
-    return tuple(map(layer.variable, layer.weight_shapes()[:2]))
-
-
-def create_weights_biases(
-    graph: Graph,
-    params: LstmParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for the biases."""
-    layer = Layer(graph, "lstm.create_weights_biases", params, LstmParams, debug_context, options)
-    return layer.variable(layer.weight_shapes()[2])
-
-
-def create_initial_output(
-    graph: Graph,
-    params: LstmParams,
-    debug_context: Context = None,
-    options: Options = None,
-    cache: PlanningCache | None = None,
-) -> Tensor:
-    """A variable for either half of the state before the first step: [batch, output size]."""
-    layer = Layer(graph, "lstm.create_initial_output", params, LstmParams, debug_context, options)
-    return layer.variable(layer.state_shape)
 
 
 create_initial_cell_state = create_initial_output
@@ -156,7 +115,7 @@ def create_initial_state(
     cache: PlanningCache | None = None,
 ) -> LstmState:
     """Variables for the state before the first step."""
-    layer = Layer(graph, "lstm.create_initial_state", params, LstmParams, debug_context, options)
+    layer = RecurrentLayer(graph, "lstm.create_initial_state", params, LstmParams, debug_context, options)
     return LstmState(layer.variable(layer.state_shape), layer.variable(layer.state_shape))
 
 
@@ -196,9 +155,16 @@ def lstm_fwd(
     The output, and the last cell state. The output is [time steps, batch, output size], with zeros past the
     end of a sequence; or only the last step's, if `params.output_full_sequence` is False.
     """
-    layer = Layer(graph, "lstm.lstm_fwd", params, LstmParams, debug_context, options)
-    output, cell_state = layer.forward(LstmState(*state_init), input, weights, intermediates, fwd_prog)
+    layer = RecurrentLayer(graph, "lstm.lstm_fwd", params, LstmParams, debug_context, options)
+    if not isinstance(state_init, tuple | list) or len(state_init) != 2:
+        raise layer.error("state_init", f"must be an LstmState, not {state_init!r}")
+    output, cell_state = layer.forward(state_init, input, weights, intermediates, fwd_prog)
     return output, cell_state
+
+
+def _as_state(grad: LstmState | Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """A tensor alone is the gradient of the cell state."""
+    return grad if isinstance(grad, LstmState) else (None, grad)
 
 
 def lstm_bwd(
@@ -237,10 +203,8 @@ def lstm_bwd(
     -------
     The gradient of the initial state.
     """
-    layer = Layer(graph, "lstm.lstm_bwd", params, LstmParams, debug_context, options)
-    last = (
-        last_step_state_grad if isinstance(last_step_state_grad, LstmState) else (None, last_step_state_grad)
-    )
+    layer = RecurrentLayer(graph, "lstm.lstm_bwd", params, LstmParams, debug_context, options)
+    last = _as_state(last_step_state_grad)
     state_grad, deltas = layer.backward(fwd_intermediates, weights, output_grad, last, input_grad, prog)
     layer.hand_back("bwd_intermediates", bwd_intermediates, deltas)
     return LstmState(*state_grad)
@@ -261,7 +225,7 @@ def lstm_wu(
     cache: PlanningCache | None = None,
 ) -> LstmWeights:
     """The gradients of the weights, from the intermediates of the two passes. "WU" is the weight update."""
-    layer = Layer(graph, "lstm.lstm_wu", params, LstmParams, debug_context, options)
+    layer = RecurrentLayer(graph, "lstm.lstm_wu", params, LstmParams, debug_context, options)
     return LstmWeights(*layer.weight_gradients(fwd_intermediates, bwd_intermediates, input, prog))
 
 
@@ -283,10 +247,9 @@ def lstm_bwd_with_wu(
     cache: PlanningCache | None = None,
 ) -> LstmState:
     """`lstm_bwd` and then `lstm_wu`, whose results are put in `weights_grad`, an empty `LstmWeights()`."""
-    first, last = (graph, params, prog, fwd_state_init, fwd_intermediates), (debug_context, options)
-    deltas: list[Tensor] = []
-    state_grad = lstm_bwd(
-        *first, weights, input, output, output_grad, last_step_state_grad, input_grad, deltas, *last
+    layer = RecurrentLayer(graph, "lstm.lstm_bwd_with_wu", params, LstmParams, debug_context, options)
+    last = _as_state(last_step_state_grad)
+    state_grad = layer.backward_with_weights(
+        fwd_intermediates, weights, input, output_grad, last, input_grad, weights_grad, prog
     )
-    vars(weights_grad).update(vars(lstm_wu(*first, deltas[0], weights, input, output, *last)))
-    return state_grad
+    return LstmState(*state_grad)

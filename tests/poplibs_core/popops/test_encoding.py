@@ -35,12 +35,21 @@ def test_one_element_of_each_row_is_read_or_lowered(labels, dtype, seed):
         same(lowered[row], table[row] - (np.arange(5) == label) if label < 5 else np.full(5, np.nan, dtype))
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (7,), (40_001,), (3, 20_000), (9000, 3)])
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (140_001,), (3, 70_000), (30_000, 3)])
 @pytest.mark.parametrize(("dtype", "start"), [(np.int32, -5), (np.uint32, 4_000_000_000)])
 def test_iota_counts_in_flattened_order(shape, dtype, start):
     bench = Bench()
     bench.call(popops.iota, t := bench.put(np.zeros(shape, dtype)), start)
     same(bench.read(t), (start + np.arange(t.size)).astype(dtype).reshape(shape))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(np.int8, 256), (np.int16, 65_536), (np.uint64, 3), (np.int64, 3)]
+)
+def test_iota_reaches_the_top_of_its_type(dtype, size):
+    bench, top = Bench(), np.iinfo(dtype).max
+    bench.call(popops.iota, t := bench.put(np.zeros(size, dtype)), top - size + 1)
+    assert bench.read(t).tolist() == list(range(top - size + 1, top + 1))
 
 
 def test_iota_refuses_to_wrap_round():
@@ -77,3 +86,9 @@ def test_questions_about_all_the_elements(odd):
     x = np.array([[0, odd]], np.float16)
     assert run(popops.has_nan, x) == np.isnan(odd) and run(popops.has_nan_or_inf, x) == (odd != 1)
     assert run(popops.all_true, x >= 0) == (odd == 1)
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[:-1], np.s_[1::2], np.s_[::2], np.s_[:0]])
+def test_all_true_reads_only_its_view(view):
+    bench, flags = Bench(), np.array([True, True, True, True, False])
+    assert bench.read(bench.call(popops.all_true, bench.put(flags)[view])) == flags[view].all()
