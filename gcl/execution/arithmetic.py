@@ -130,25 +130,30 @@ class Arithmetic:
         self,
         tree: SumTree,
         values: list[np.ndarray] | dict[int, np.ndarray],
-        sums: Iterable[tuple[int, int]] | None = None,
         out: np.ndarray | None = None,
         draws: Draws = NO_DRAWS,
     ) -> np.ndarray:
-        """Do the tree's sums, or only some, and return the leftmost value. The operands stay as they are."""
-        combine, sums_draw = self._combine, self._sums_draw
-        rounded = tree.sent_sums if self.wire is not None else ()
-        for a, b in tree.sums if sums is None else sums:
+        """Do the tree's sums and return their total. The operands stay as they are."""
+        combine = self._combine
+        rounds_further = self._sums_draw or self.wire is not None
+        for a, b in tree.sums:
             left = target = values[a]
             if b == a + 1:  # The first sum of a subtree has an operand on its left, not a sum of ours.
                 values[a] = target = np.empty_like(left) if a or out is None else out
-            if sums_draw:
-                exact = _COMBINES[self.op][0](numbers.widen(left), numbers.widen(values[b]))
-                target[...] = self._round(exact, self.working, draws.sums[b])
+            if rounds_further:
+                values[a] = self.add(left, values[b], target, b in tree.sent_sums, draws.sums[b])
             else:
                 combine(left, values[b], out=target)
-            if b in rounded:
-                values[a] = self._over_the_wire(values[a], draws.sums[b])
         return values[0]
+
+    def add(self, left: np.ndarray, right: np.ndarray, out: np.ndarray, sent: bool, draw: Any) -> np.ndarray:
+        """One sum, made in `out`, which may be either side. If it is `sent`, return what a link delivers."""
+        if self._sums_draw:
+            exact = _COMBINES[self.op][0](numbers.widen(left), numbers.widen(right))
+            out[...] = self._round(exact, self.working, draw)
+        else:
+            self._combine(left, right, out=out)
+        return self._over_the_wire(out, draw) if sent else out
 
     def finish(self, total: np.ndarray, out: np.ndarray, draw: Any = 0) -> None:
         if self.op is CollectiveOperator.MEAN:

@@ -7,15 +7,13 @@ from gcl.execution.reduction import Reduction
 from gclsim_core.ranks.protocol import Move
 from replicas.shared_memory.node import Address, NodeMemory
 
-__all__ = ["Staging", "only_copies"]
+__all__ = ["Staging"]
 
 FETCH_BYTES = 2**18
 """From this size, a second wake-up costs less than a second copy."""
-ONE_RESULT_BYTES = 2**22
-"""From this size, an all-reduce's result is written only once, and each member copies it from there."""
 
 
-def only_copies(move: Move) -> bool:
+def _only_copies(move: Move) -> bool:
     """Whether each member's process can fill that member's output by itself."""
     return not isinstance(move, Reduction | ReductionByRank)
 
@@ -65,10 +63,8 @@ class Staging:
                 output[:] = staged
 
     def _is_fetched(self, move: Move, target: np.ndarray) -> bool:
-        """Its owner can copy an all-reduce's result, or do its own copying if every input is in sight."""
-        if not only_copies(move):
-            return _has_one_result(move) and target.nbytes >= ONE_RESULT_BYTES
-        return self._one_node and target.nbytes >= FETCH_BYTES
+        """Its owner can do its own copying if every input is in sight."""
+        return self._one_node and target.nbytes >= FETCH_BYTES and _only_copies(move)
 
     def _is_read(self, move: Move, member: int) -> bool:
         return any(member in move.sources(reader) for reader in (member, *range(self._members)))

@@ -1,4 +1,4 @@
-"""One move between nodes, in a few rounds of batches, with the same bits as on one node."""
+"""A collective between nodes, in a few rounds of batches between their leaders, with one node's bits."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -9,25 +9,60 @@ import numpy as np
 from gcl.execution.copies import Copying
 from gcl.execution.reduction import Reduction
 from gclsim_core.ranks.protocol import Buffers, Move
-from replicas.transport.reduction_plan import ChunkPlan, count_rounds, plan_sums
+from replicas.transport.layout import NOBODY, Channel, MemberLayout, Steps
+from replicas.transport.partial_sums import Allocate, Batches, PartialSums
+from replicas.transport.reduction_plan import SitePlan, plan_between_nodes
 
-__all__ = ["Batches", "rounds_between_nodes"]
+__all__ = ["Rounds", "exchange_between_nodes", "rounds_between_nodes"]
 
-Batches = dict[int, list[np.ndarray]]
-"""Arrays by the node that they go to or come from, in an order that both ends work out."""
 Rounds = Generator[Batches, Batches, None]
 
 SMALL_BYTES = 2**15
 """Up to this size of input, sending it whole costs less than a second round."""
 
 
+def exchange_between_nodes(
+    channel: Channel, layout: MemberLayout, signature: str, arrivals: list[Any], moves: list[Rounds]
+) -> Steps:
+    """A leader's part, in which all the moves share each round. It returns the other nodes' arrivals.
+
+    Those travel with the first round, which is held even if there is no move.
+    """
+    others = [(node, leader) for node, leader in enumerate(layout.leaders) if leader != layout.leader]
+    sending = {rounds: next(rounds) for rounds in moves}
+    their_arrivals = []
+    while True:
+        for node, leader in others:
+            batches = [each.get(node, []) for each in sending.values()]
+            arrays = [array for batch in batches for array in batch]
+            channel.send([leader], (signature, arrivals, list(map(len, batches))), arrays)
+        arrivals = []
+        received: dict[Rounds, Batches] = {rounds: {} for rounds in sending}
+        for node, leader in others:
+            (their_signature, arrived, lengths), payload = yield leader
+            if their_signature != signature:
+                yield NOBODY
+            their_arrivals += arrived
+            remaining = iter(payload)
+            for batches_in, length in zip(received.values(), lengths, strict=True):
+                batches_in[node] = [next(remaining) for _ in range(length)]
+        for rounds, batches_in in received.items():
+            try:
+                sending[rounds] = rounds.send(batches_in)
+            except StopIteration:
+                del sending[rounds]
+        if not sending:
+            return their_arrivals
+
+
 def rounds_between_nodes(
-    move: Move, inputs: Buffers, outputs: Buffers, node_of: tuple[int, ...], here: int
+    move: Move, inputs: Buffers, outputs: Buffers, node_of: tuple[int, ...], here: int, allocate: Allocate
 ) -> Rounds:
-    """Node `here`'s part, which sees only its own replicas' buffers. Each yield is a round."""
+    """Node `here`'s part in one move. It sees only its own members' buffers. Each yield is a round."""
     own = next(each for each in inputs if each is not None)
     if isinstance(move, Reduction) and own.nbytes > SMALL_BYTES and not move.reads_whole_tensors:
-        return _send_partial_sums(move, inputs, outputs, node_of, here)
+        plan = plan_between_nodes(move, node_of, here)
+        return _send_partial_sums(PartialSums(move, plan, inputs, allocate), plan, outputs)
     if isinstance(move, Copying) and move.takes_shards:
         return _send_shards(move, inputs, outputs, node_of, here)
     return _send_inputs(move, inputs, outputs, node_of, here)
@@ -74,82 +109,13 @@ def _send_shards(move: Copying, inputs: Any, outputs: Any, node_of: tuple[int, .
     move.perform(inputs, outputs)
 
 
-def _send_partial_sums(
-    move: Reduction, inputs: Buffers, outputs: Buffers, node_of: tuple[int, ...], here: int
-) -> Rounds:
+def _send_partial_sums(sums: PartialSums, plan: SitePlan, outputs: Buffers) -> Rounds:
     """In each round, a node does the sums that it can, and sends on partial sums and finished chunks."""
-    plans = plan_sums(move, node_of)
-    rounds = count_rounds(plans)
-    chunks = [_Chunk(move, each, inputs, outputs, here) for each in plans]
-    for turn in range(rounds + 1):
-        sending: Batches = defaultdict(list)
-        with np.errstate(all="ignore"):
-            for chunk in chunks:
-                chunk.work(turn, sending)
-        if turn < rounds:
-            arriving = _in_turn((yield sending))
-            for chunk in chunks:
-                chunk.receive(turn, arriving)
-    move.pad(outputs)
-
-
-class _Chunk:
-    """The values of one chunk that node `here` holds, as the chunk follows its plan."""
-
-    def __init__(self, move: Reduction, plan: ChunkPlan, inputs: Any, outputs: Buffers, here: int) -> None:
-        self._move, self._plan, self._inputs, self._outputs, self._here = move, plan, inputs, outputs, here
-        self._tree = plan.order.trees[plan.order.tree_of[plan.chunk]]
-        self._span = slice(*move.edges[plan.chunk : plan.chunk + 2])
-        self._draws = move.draws(self._tree, plan.order.operands[plan.chunk], self._span.start)
-        self._values: list[Any] = [None] * len(plan.row)
-
-    def work(self, turn: int, sending: Batches) -> None:
-        plan = self._plan
-        if turn >= len(plan.rounds):
-            return
-        for a, b in plan.rounds[turn].sums.get(self._here, ()):
-            self._add(a, b)
-        for place, sender, receiver in plan.rounds[turn].sends:
-            if sender == self._here:
-                sending[receiver].append(self._take(place))
-        if turn == len(plan.rounds) - 1 and plan.owner == self._here:
-            result, arithmetic = self._take(0), self._move.arithmetic
-            if not arithmetic.plain:
-                total, result = result, np.empty(len(result), arithmetic.dtype)
-                arithmetic.finish(total, result, self._draws.result)
-            self._deliver(result)
-            for reader in plan.readers:
-                sending[reader].append(result)
-
-    def receive(self, turn: int, arriving: dict[int, Iterator[np.ndarray]]) -> None:
-        plan = self._plan
-        for place, sender, receiver in plan.rounds[turn].sends if turn < len(plan.rounds) else ():
-            if receiver == self._here:
-                self._values[place] = next(arriving[sender])
-        if turn == len(plan.rounds) - 1 and self._here in plan.readers:
-            self._deliver(next(arriving[plan.owner]))
-
-    def _add(self, a: int, b: int) -> None:
-        left, right, values = self._take(a), self._take(b), self._values
-        # `fold` adds in place unless the places are neighbours, and a received value may be read-only.
-        place = a if left.flags.writeable else b - 1
-        values[place], values[b] = left, right
-        self._move.arithmetic.fold(self._tree, values, [(place, b)], draws=self._draws)
-        values[a], values[b] = self._take(place), None
-
-    def _take(self, place: int) -> np.ndarray:
-        """The value that was summed or received here, or else the input at that place."""
-        value, self._values[place] = self._values[place], None
-        if value is not None:
-            return value
-        replica = self._plan.row[self._plan.order.operands[self._plan.chunk, place]]
-        sent = place in self._tree.sent_operands
-        return self._move.arithmetic.enter(
-            self._inputs[replica][self._span], sent, self._draws.operands[place]
-        )
-
-    def _deliver(self, result: np.ndarray) -> None:
-        self._move.deliver(result, self._span.start, [self._outputs[replica] for replica in self._plan.row])
+    *exchanges, last = plan.rounds
+    for turn in exchanges:
+        sums.receive(turn, (yield sums.work(turn)))
+    sums.work(last)
+    sums.deliver(sums.results, outputs)
 
 
 def _in_turn(batches: Batches) -> dict[int, Iterator[np.ndarray]]:

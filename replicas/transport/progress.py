@@ -19,7 +19,8 @@ from numpy.typing import DTypeLike
 from gclsim_core.ranks.rendezvous import Rendezvous
 from gclsim_core.ranks.requests import CollectiveRequest, Request, SentMessage
 from replicas.shared_memory.node import NodeMemory
-from replicas.transport.collective import CollectiveTask, MemberLayout, ProcessTools, Received, Steps
+from replicas.transport.collective import CollectiveTask, ProcessTools
+from replicas.transport.layout import MemberLayout, Received, Steps
 from replicas.transport.placement import ProcessPlacement
 from replicas.transport.sockets import SocketMesh
 
@@ -50,7 +51,7 @@ class ProcessTransport:
         self.on_tick: Callable[[], None] = lambda: None
         """Called a few times a second while calls are under way."""
         self._mesh = SocketMesh(sockets, memory.arena, self._dispatch)
-        self._tools = ProcessTools(memory, self._mesh.send, cores, {})
+        self._tools = ProcessTools(memory, self._mesh, cores, {})
         self._layouts: dict[int, MemberLayout] = {}
         self._waiting: dict[tuple[Any, int], tuple[CollectiveTask, Steps]] = {}
         self._early: dict[tuple[Any, int], deque[Received]] = {}
@@ -202,7 +203,7 @@ class ProcessTransport:
     def _advance(self, task: CollectiveTask, steps: Steps, received: Any) -> None:
         """Run a collective until it needs a message that has not come, or ends."""
         try:
-            while queue := self._early.get(awaited := (task.key, steps.send(received))):
+            while queue := self._early.get(awaited := (task.channel.key, steps.send(received))):
                 received = queue.popleft()
                 if not queue:
                     del self._early[awaited]

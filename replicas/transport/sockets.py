@@ -39,12 +39,12 @@ class _Connection:
         self._room = memoryview(b"")
         """Where the rest of them goes."""
 
-    def write(self, data: Any) -> None:
-        """What the socket cannot take now is copied, so the caller may change `data` at once."""
+    def write(self, data: Any, lent: bool) -> None:
+        """Unless `data` is lent, what the socket cannot take now is copied."""
         sent = 0 if self.unsent else self._send(data)
         if sent < len(data):
             rest = memoryview(data)[sent:]
-            if not isinstance(data, bytes):
+            if not (lent or isinstance(data, bytes)):
                 copy = self._allocate(len(rest)).data
                 copy[:] = rest
                 rest = copy
@@ -152,8 +152,13 @@ class SocketMesh:
         self.lost: set[int] = set()
         """The peers whose end has closed."""
 
-    def send(self, peers: Sequence[int], message: Any, arrays: Sequence[np.ndarray] = ()) -> None:
-        """Send something that can be pickled, and flat, contiguous arrays, to each of some processes."""
+    def send(
+        self, peers: Sequence[int], message: Any, arrays: Sequence[np.ndarray] = (), lent: bool = False
+    ) -> None:
+        """Send something that can be pickled, and flat, contiguous arrays, to each of some processes.
+
+        The caller may change the arrays at once. If they are `lent`, it leaves them until they have arrived.
+        """
         if arrays:
             pieces = _pieces(message, arrays)
             self.array_bytes.update(dict.fromkeys(peers, sum(array.nbytes for array in arrays)))
@@ -163,7 +168,7 @@ class SocketMesh:
         for peer in peers:
             if connection := self._by_peer.get(peer):
                 for piece in pieces:
-                    connection.write(piece)
+                    connection.write(piece, lent)
                 if connection.unsent and peer not in self.backlog:
                     self.backlog.add(peer)
                     self._poll.modify(connection.line, select.POLLIN | select.POLLOUT)

@@ -2,40 +2,13 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import replicas
 from gclsim_core.timeline.simulator import simulate
-from replicas import own_processes
 from tests.replicas import programs, scripts
-
-
-class Store(dict):
-    set = dict.__setitem__
-
-
-@pytest.fixture(params=[1, 3], ids=["one node", "three nodes"])
-def run_members(request, monkeypatch):
-    """Gives each member's result, or its ReplicaError."""
-    here, store = threading.local(), Store()
-    monkeypatch.setattr(own_processes.socket, "gethostname", lambda: here.name)
-
-    def run(function, size=5):
-        def member(rank):
-            here.name = f"node {rank % request.param}"
-            try:
-                with replicas.join("job", rank, size, "pod16", store=store, host="127.0.0.1") as comm:
-                    return function(comm)
-            except replicas.ReplicaError as error:
-                return error
-
-        with ThreadPoolExecutor(size) as pool:
-            return list(pool.map(member, range(size)))
-
-    return run
 
 
 def test_random_programs_give_what_a_cluster_gives(run_members):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import gcl
 from replicas.transport.between_nodes import rounds_between_nodes
-from replicas.transport.reduction_plan import plan_sums
+from replicas.transport.reduction_plan import plan_between_nodes
 from tests.replicas import workloads
 
 
@@ -25,7 +25,8 @@ def play(move, inputs, outputs, node_of):
 
     nodes = set(node_of)
     parts = {
-        n: rounds_between_nodes(move, seen_from(n, inputs), seen_from(n, outputs), node_of, n) for n in nodes
+        n: rounds_between_nodes(move, seen_from(n, inputs), seen_from(n, outputs), node_of, n, np.empty)
+        for n in nodes
     }
     sending, rounds, nbytes = {node: next(part) for node, part in parts.items()}, 0, 0
     while sending:
@@ -56,7 +57,7 @@ def test_any_placement_gives_the_bits_of_one_node(data):
     expected = [arrays[0].ravel()[:0] if each is None else each.ravel() for each in expected]
     inputs, outputs = [delivered(each.ravel()) for each in arrays], [np.ones_like(each) for each in expected]
     round_bytes = data.draw(st.sampled_from([0, 2**40]))
-    plan_sums.cache_clear()
+    plan_between_nodes.cache_clear()
     with mock.patch("replicas.transport.reduction_plan.ROUND_BYTES", round_bytes):
         rounds, _ = play(prepared.operation.moves[0], inputs, outputs, node_of)
     assert rounds <= 2 or not round_bytes
