@@ -1,14 +1,18 @@
 """Max-min fair sharing of links between the communications that run together.
 
-A communication moves through its stages at a speed from 0 to 1, where 1 is its speed alone. At speed 1
-it takes a share of each link's time. Where the shares add up to more than 1, the speeds are lowered so
-that the messages that meet there get equal bytes a second, unless something else holds one to less.
+In each of its stages, a communication's messages move at some *rate*, in bytes a second. Alone it has its
+full rate. Where a link cannot carry all its users at their full rates, it caps them at one fair rate, which
+just fills it. A user that another link holds to less than that leaves the difference to the rest.
+
+When a stage starts or ends, only its own links are shared out again. A change spreads from there to other
+links only through users whose rates have changed, so the work is in proportion to what is affected.
 """
 
-import heapq
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from heapq import heapify, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -18,24 +22,54 @@ from gclsim_core.timeline.prices import LinkPattern, Price, Stage
 __all__ = ["Contention", "SharedLinks"]
 
 _FULL = 1 + 1e-9  # Shares that add up to this are rounding errors away from fitting.
+_SAME_RATE = 1e-12  # A rate that changes by a smaller fraction has only been rounded differently.
+_MOST_OUTDATED = 0.8  # The share of the events that may be outdated before they are cleared out.
+
+
+@dataclass(eq=False, slots=True)
+class _Bundle:
+    """Links that every pattern loads alike, such as all the clockwise links under a ring."""
+
+    users: dict["_Running", float] = field(default_factory=dict)
+    """Each with its weight: the share of the bundle's time that it takes at one byte a second."""
+    wanted: float = 0.0
+    """The share of its time that they would take at their full rates."""
+    is_unsettled: bool = False
+
+    def fair_rate(self) -> float:
+        """The cap on its users' rates that just fills it, or infinity if they all fit."""
+        if self.wanted <= _FULL:
+            return math.inf
+        demands = []
+        spare, weights = 1.0, 0.0
+        for user, weight in self.users.items():
+            demands.append((user.full_rate if user.bottleneck is self else user.rate, weight))
+            weights += weight
+        demands.sort()
+        for demand, weight in demands:
+            if demand * weights > spare:
+                return spare / weights
+            spare -= demand * weight
+            weights -= weight
+        return math.inf
 
 
 class _Load(NamedTuple):
     """A pattern, as sharing sees it."""
 
-    seconds: list[tuple[int, float]]
-    """On each bundle where it can meet another."""
-    peak_seconds: float
-    """On its busiest link."""
+    weights: list[tuple[_Bundle, float]]
+    """For each bundle on which it can meet another."""
     message_bytes: float
-    """That each of the messages there carries."""
+    """Of each message on its busiest link."""
+    top_rate: float
+    """The rate that fills that link."""
 
 
 class Contention:
     """What is known before the run about who may meet on which links.
 
-    Links that every pattern loads alike are one *bundle*, such as all the clockwise links under a ring.
-    A bundle is dropped if all its users need one stream, because they can never run together.
+    `users` has each price with the streams that are held while it is paid. A bundle is left out if all
+    its users need one stream, because they can never run together.
     """
 
     def __init__(self, users: Iterable[tuple[Price, list[int]]], rates: np.ndarray) -> None:
@@ -47,63 +81,75 @@ class Contention:
                     always_held[pattern].intersection_update(streams)
                     prices[pattern].append(price)
                 elif pattern is not None and len(pattern.links):
-                    always_held[pattern], prices[pattern] = set(streams), [price]
+                    always_held[pattern] = set(streams)
+                    prices[pattern] = [price]
         seconds = {pattern: pattern.nbytes / rates[pattern.links] for pattern in prices}
-        bundle_of = _bundles(seconds, len(rates))
-        by_bundle: dict[LinkPattern, list[tuple[int, float]]] = {}
+        by_bundle = _seconds_by_bundle(seconds, len(rates))
         held_by_all: dict[int, set[int]] = {}
         for pattern, held in always_held.items():
-            lowest = bundle_of[pattern.links] == pattern.links
-            bundles = pattern.links[lowest].tolist()
-            by_bundle[pattern] = list(zip(bundles, seconds[pattern][lowest].tolist(), strict=True))
-            for bundle in bundles:
-                held_by_all[bundle] = held_by_all.get(bundle, held) & held
+            for number, _ in by_bundle[pattern]:
+                held_by_all[number] = held_by_all.get(number, held) & held
+        bundles = {number: _Bundle() for number, held in held_by_all.items() if not held}
+
         self.loads: dict[LinkPattern | None, _Load] = {}
         self.contenders: set[Price] = set()
         """The prices that can meet another on a link."""
         for pattern, loads in by_bundle.items():
-            if contended := [(bundle, load) for bundle, load in loads if load and not held_by_all[bundle]]:
+            if contended := [(bundles[number], busy) for number, busy in loads if busy and number in bundles]:
                 busiest = seconds[pattern].argmax()
-                message_bytes = min(pattern.nbytes.item(busiest), pattern.message_bytes or math.inf)
-                self.loads[pattern] = _Load(contended, seconds[pattern].item(busiest), message_bytes)
+                nbytes = min(pattern.nbytes.item(busiest), pattern.message_bytes or math.inf)
+                weights = [(bundle, busy / nbytes) for bundle, busy in contended]
+                self.loads[pattern] = _Load(weights, nbytes, nbytes / seconds[pattern].item(busiest))
                 self.contenders.update(prices[pattern])
 
 
-def _bundles(seconds: dict[LinkPattern, np.ndarray], links: int) -> np.ndarray:
-    """For each link, the lowest link whose load is the same under every pattern."""
+def _seconds_by_bundle(
+    seconds: dict[LinkPattern, np.ndarray], links: int
+) -> dict[LinkPattern, list[tuple[int, float]]]:
+    """For each pattern, the numbers of its bundles and its seconds on each.
+
+    They come in a scrambled order. Of bundles that tie, the first becomes a user's bottleneck, and when that
+    one frees up all the others are asked again. In the links' own order, that could happen at every end.
+    """
     fingerprints = np.zeros(links, np.uint64)
     keys = np.random.default_rng(0).integers(2**63, size=len(seconds), dtype=np.uint64) * 2 + 1
-    for key, (pattern, load) in zip(keys, seconds.items(), strict=True):
-        fingerprints[pattern.links] += load.astype(np.float32).view(np.uint32) * key
-    _, lowest, inverse = np.unique(fingerprints, return_index=True, return_inverse=True)
-    return lowest[inverse]
+    for key, (pattern, busy) in zip(keys, seconds.items(), strict=True):
+        fingerprints[pattern.links] += busy.astype(np.float32).view(np.uint32) * key
+    _, bundle_of = np.unique(fingerprints, return_inverse=True)
+    by_bundle = {}
+    for pattern, busy in seconds.items():
+        numbers, places = np.unique(bundle_of[pattern.links], return_index=True)
+        by_bundle[pattern] = list(zip(numbers.tolist(), busy[places].tolist(), strict=True))
+    return by_bundle
 
 
 @dataclass(eq=False, slots=True)
 class _Running:
+    """A communication that is under way."""
+
     task: int
     stages: tuple[Stage, ...]
-    stage: int = -1
-    shares: Sequence[tuple[int, float]] = ()
-    """(bundle, the share of its time) at speed 1."""
+    next_stage: int = 0
+    weights: Sequence[tuple[_Bundle, float]] = ()
+    full_rate: float = 0.0
     rate: float = 0.0
-    """Bytes a second of each message on its busiest link, at speed 1."""
-    speed: float = 1.0
+    bottleneck: _Bundle | None = None
+    """The bundle that last set its rate."""
     due: float = 0.0
-    """When the stage ends, at this speed."""
+    """When the stage ends, at this rate."""
 
 
 class SharedLinks:
     """The communications under way. It puts (time, ~task) on `events` for the end of each one's stage."""
 
     def __init__(self, events: list[tuple[float, int]], contention: Contention) -> None:
-        self._events, self._loads = events, contention.loads
+        self._events = events
+        self._loads = contention.loads
         self._running: dict[int, _Running] = {}
-        self._users: dict[int, dict[_Running, float]] = {}
-        self._wanted: dict[int, float] = {}
-        """By bundle, the sum of its users' shares at speed 1."""
-        self.unsettled: dict[int, None] = {}
-        """The bundles that were or have become overloaded, and whose users have changed."""
+        self._outdated = 0
+        """How many of the events are for a due time that has since changed."""
+        self.unsettled: deque[_Bundle] = deque()
+        """The bundles that are or were overloaded, and on which something has changed."""
 
     def start(self, task: int, price: Price, now: float) -> None:
         running = self._running[task] = _Running(task, price.stages)
@@ -112,83 +158,73 @@ class SharedLinks:
     def finishes(self, task: int, time: float) -> bool:
         """Handle one of our events, and say whether that was the task's end."""
         running = self._running.get(task)
-        if running is None or running.due != time:  # Its speed has changed since.
+        if running is None or running.due != time:  # Its rate has changed since.
+            self._outdated -= 1
             return False
-        wanted = self._wanted
-        for bundle, share in running.shares:
-            users = self._users[bundle]
-            del users[running]
-            if wanted[bundle] > _FULL:
-                self.unsettled[bundle] = None
-            wanted[bundle] = wanted[bundle] - share if users else 0.0
-        if running.stage + 1 == len(running.stages):
+        if running.weights:
+            self._unsettle(running)
+            for bundle, weight in running.weights:
+                del bundle.users[running]
+                bundle.wanted = bundle.wanted - weight * running.full_rate if bundle.users else 0.0
+        if running.next_stage == len(running.stages):
             del self._running[task]
             return True
         self._enter_next_stage(running, time)
         return False
 
     def settle(self, now: float) -> None:
-        """Share out again, among those who are joined to a change by overloaded bundles."""
-        touched: dict[_Running, list[tuple[int, float]]] = {}
-        seen, self.unsettled = self.unsettled, {}
-        unvisited, wanted = list(seen), self._wanted
-        while unvisited:
-            for running in self._users[unvisited.pop()]:
-                if running not in touched:
-                    touched[running] = overloaded = [
-                        pair for pair in running.shares if wanted[pair[0]] > _FULL
-                    ]
-                    for bundle, _ in overloaded:
-                        if bundle not in seen:
-                            seen[bundle] = None
-                            unvisited.append(bundle)
-        for running, speed in self._fair_speeds(touched).items():
-            if abs(speed - running.speed) > 1e-12 * speed:
-                running.due = now + max(running.due - now, 0.0) * running.speed / speed
-                running.speed = speed
-                heapq.heappush(self._events, (running.due, ~running.task))
+        """Share out each unsettled bundle in turn, until there is none.
+
+        This ends, because the bundle with the lowest fair rate is right after a turn or two and stays so,
+        and then the same holds for the next lowest.
+        """
+        old_rates: dict[_Running, float] = {}
+        while self.unsettled:
+            bundle = self.unsettled.popleft()
+            fair_rate = bundle.fair_rate()
+            for user in bundle.users:
+                rate = user.full_rate if user.bottleneck is bundle else user.rate
+                if rate > fair_rate:
+                    rate = fair_rate
+                if abs(rate - user.rate) > _SAME_RATE * rate:
+                    old_rates.setdefault(user, user.rate)
+                    user.rate = rate
+                    user.bottleneck = bundle
+                    self._unsettle(user)
+            bundle.is_unsettled = False
+        for user, old_rate in old_rates.items():
+            if user.rate != old_rate and user.due > now:
+                user.due = now + (user.due - now) * old_rate / user.rate
+                heappush(self._events, (user.due, ~user.task))
+                self._outdated += 1
+        if self._outdated > len(self._events) * _MOST_OUTDATED:
+            self._drop_outdated_events()
+
+    def _drop_outdated_events(self) -> None:
+        """Otherwise n users of one link would leave n squared of them behind."""
+        self._events[:] = [event for event in self._events if event[1] >= 0]
+        self._events += [(running.due, ~task) for task, running in self._running.items()]
+        heapify(self._events)
+        self._outdated = 0
 
     def _enter_next_stage(self, running: _Running, now: float) -> None:
-        running.stage += 1
-        seconds, pattern, scale = running.stages[running.stage]
-        running.speed, running.due = 1.0, now + seconds
-        heapq.heappush(self._events, (running.due, ~running.task))
+        seconds, pattern, scale = running.stages[running.next_stage]
+        running.next_stage += 1
+        running.due = now + seconds
+        heappush(self._events, (running.due, ~running.task))
         if (load := self._loads.get(pattern)) is None or seconds <= 0 or scale <= 0:
-            running.shares = ()
+            running.weights = ()
             return
-        pace = min(scale / seconds, 1 / load.peak_seconds)  # Alone, it always fits.
-        running.rate = load.message_bytes * pace
-        running.shares = [(bundle, busy * pace) for bundle, busy in load.seconds]
-        wanted = self._wanted
-        for bundle, share in running.shares:
-            self._users.setdefault(bundle, {})[running] = share
-            wanted[bundle] = total = wanted.get(bundle, 0.0) + share
-            if total > _FULL:
-                self.unsettled[bundle] = None
+        running.weights, message_bytes, top_rate = load
+        rate = running.rate = running.full_rate = min(message_bytes * scale / seconds, top_rate)
+        running.bottleneck = None
+        for bundle, weight in running.weights:
+            bundle.users[running] = weight
+            bundle.wanted += weight * rate
+        self._unsettle(running)
 
-    def _fair_speeds(self, touched: dict[_Running, list[tuple[int, float]]]) -> dict[_Running, float]:
-        """Progressive filling: raise everyone's bytes a second together, stopping each at its first limit."""
-        spare: dict[int, float] = {}
-        slope: dict[int, float] = {}  # The share of a bundle that one more byte a second for all would take.
-        for running, shares in touched.items():
-            for bundle, share in shares:
-                spare[bundle] = 1.0
-                slope[bundle] = slope.get(bundle, 0.0) + share / running.rate
-        limits = [(1 / rise, bundle) for bundle, rise in slope.items()]
-        limits += [(running.rate, ~running.task) for running in touched]
-        heapq.heapify(limits)
-        speeds: dict[_Running, float] = {}
-        while len(speeds) < len(touched):
-            level, limit = heapq.heappop(limits)
-            users = (self._running[~limit],) if limit < 0 else self._users[limit]
-            if not (rising := [running for running in users if running not in speeds]):
-                continue
-            if limit >= 0 and slope[limit] > 0 and (later := spare[limit] / slope[limit]) > level * _FULL:
-                heapq.heappush(limits, (later, limit))  # Some users stopped early, and left more.
-                continue
-            for running in rising:
-                speed = speeds[running] = min(level / running.rate, 1.0)
-                for bundle, share in touched[running]:
-                    spare[bundle] -= share * speed
-                    slope[bundle] -= share / running.rate
-        return speeds
+    def _unsettle(self, running: _Running) -> None:
+        for bundle, _ in running.weights:
+            if bundle.wanted > _FULL and not bundle.is_unsettled:
+                bundle.is_unsettled = True
+                self.unsettled.append(bundle)
