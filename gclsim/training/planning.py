@@ -1,8 +1,6 @@
 """The entry point: a model, a system and a batch give a timed step."""
 
-import math
 import os
-from numbers import Real
 
 from numpy.typing import DTypeLike
 
@@ -17,7 +15,7 @@ from gclsim.training.search import placed_state, search_layouts
 from gclsim.training.step import TrainingStep, simulate_step
 from gclsim_core.errors import InputError
 from gclsim_core.limits import check_limit, whole_number
-from gclsim_core.names import shown
+from gclsim_core.timeline.simulator import checked_scale
 from poplar_core.numbers import as_dtype
 from topology import System
 
@@ -120,22 +118,20 @@ def plan(
     check_limit(tokens, _LONGEST_SEQUENCE, "tokens in a sample", "use fewer")
     if (type_name := as_dtype(dtype).name) not in ITEM_BYTES:
         raise InputError(f"a model is trained in {', '.join(ITEM_BYTES)}, not {type_name}")
-    if not isinstance(compute_scale, Real) or not 0 <= compute_scale < math.inf:
-        raise InputError(f"the scale on compute must be finite and not negative, not {shown(compute_scale)}")
     if flash_attention and place.ladder:
         raise InputError("flash attention is a GPU's kernel; on a POD, use selective recomputation")
     if flash_attention is None:
         flash_attention = isinstance(found, Transformer) and found.traits.flash_attention and not place.ladder
     job = TrainingJob(
-        found,
-        place,
-        int(batch),
-        tokens,
-        type_name,
-        bool(flash_attention),
-        None if method is None else method_from(method),
-        float(compute_scale),
-        rates or FittedRates(),
+        model=found,
+        system=place,
+        batch=int(batch),
+        sequence=tokens,
+        dtype=type_name,
+        flash_attention=bool(flash_attention),
+        method=None if method is None else method_from(method),
+        compute_scale=checked_scale(compute_scale),
+        rates=rates or FittedRates(),
     )
     given = checked_choices(
         job,

@@ -19,8 +19,8 @@ from gclsim.training.work import StepWork
 from gclsim.workloads.simulation import Simulation, simulate
 from gclsim.workloads.workload import Workload
 from gclsim_core.tables import Displayed, Table
+from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.operations import HOST
-from gclsim_core.timeline.simulator import without_garbage_collection
 from gclsim_core.units import counted, format_rate, format_seconds, format_size
 
 __all__ = ["LayoutRanking", "RankedLayout", "TrainingStep", "simulate_step"]

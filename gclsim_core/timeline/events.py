@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gclsim_core.timeline.prices import Price
+from gclsim_core.timeline.segments import NO_STREAM, Segment, Siblings
 from gclsim_core.timeline.sharing import Contention, SharedLinks
-from gclsim_core.timeline.tasks import NO_STREAM, Segment, Siblings
 
 __all__ = ["NO_CAUSE", "TaskTimes", "time_tasks"]
 
@@ -37,17 +37,21 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
 
     It is one long function because its locals are read millions of times.
     """
-    costs, first_claims = segment.costs, segment.first_claims
+    costs = segment.costs
+    siblings_of = segment.siblings
+    first_claims = segment.first_claims
+    claim_tasks, claim_streams = segment.claim_tasks, segment.claim_streams
     successors, first_successors = segment.successors
-    claim_tasks, claim_streams, siblings_of = segment.claim_tasks, segment.claim_streams, segment.siblings
-    unmet = segment.claim_dependencies.copy()
-    lacking = [stop - first for first, stop in pairwise(first_claims)]
-    starts, ends, causes = [0.0] * len(segment), [0.0] * len(segment), [NO_CAUSE] * len(segment)
-    ready: list[list[int]] = [[] for _ in range(streams)]
-    taken = [_FREE] * streams
+    starts = [0.0] * len(segment)
+    ends = [0.0] * len(segment)
+    causes = [NO_CAUSE] * len(segment)
+    unmet = segment.claim_dependencies.copy()  # By claim, the dependencies that have not ended.
+    lacking = [stop - first for first, stop in pairwise(first_claims)]  # By task, streams not yet its own.
+    ready: list[list[int]] = [[] for _ in range(streams)]  # By stream, a heap of claims.
+    taken = [_FREE] * streams  # By stream, the claim that holds it.
     woken: dict[int, int] = {}  # Streams that may have something to take, and the task that woke each.
-    starting: dict[Siblings, list[int]] = {}
-    united: dict[int, Siblings] = {}
+    starting: dict[Siblings, list[int]] = {}  # Those of each that start at this moment.
+    united: dict[int, Siblings] = {}  # Those that run as one, by their first task.
 
     events = [(time, gate) for gate, time in gates.items()]
     for gate, time in gates.items():
@@ -73,7 +77,7 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
         moment = now * _SAME_MOMENT
         while events and events[0][0] <= moment:
             time, task = heappop(events)
-            if task < 0:
+            if task < 0:  # The end of a stage on shared links.
                 task = ~task
                 if not traffic.finishes(task, time):
                     continue
@@ -94,12 +98,13 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
                 stream = claim_streams[claim]
                 if stream == NO_STREAM:
                     waiter = claim_tasks[claim]
-                    starts[waiter], causes[waiter] = now, task
+                    starts[waiter] = now
+                    causes[waiter] = task
                     heappush(events, (now, waiter))
                     continue
                 heappush(ready[stream], claim)
                 woken[stream] = task
-                if (held := taken[stream]) > claim and lacking[claim_tasks[held]]:
+                if (held := taken[stream]) > claim and lacking[claim_tasks[held]]:  # It gives way.
                     lacking[claim_tasks[held]] += 1
                     heappush(ready[stream], held)
                     taken[stream] = _FREE
@@ -112,7 +117,8 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
             lacking[task] -= 1
             if lacking[task]:
                 continue
-            starts[task], causes[task] = now, cause
+            starts[task] = now
+            causes[task] = cause
             if type(cost := costs[task]) is float:
                 heappush(events, (now + cost, task))
             elif task in siblings_of:

@@ -108,21 +108,8 @@ class OperationGraph:
         """
         members = self.rank_groups(groups)
         number = self._add(COLLECTIVE, communication, members, stream, after, name)
-        operation = self.operations[number]
-        common: list[int] = []
-        own: dict[int, list[int]] = {}
-        for earlier in operation.after:
-            some = self._some_of(members, self.operations[earlier].ranks)
-            for rank in some:
-                own.setdefault(rank, []).append(earlier)
-            if not some:
-                common.append(earlier)
-        if own:
-            alike: dict[tuple[int, ...], list[int]] = {}
-            for rank in members.starters:
-                alike.setdefault((*common, *own.get(rank, ())), []).append(rank)
-            entries = [Entry(self.rank_set(ranks), operation.stream, waits) for waits, ranks in alike.items()]
-            self.operations[number] = operation._replace(entries=tuple(entries))
+        if entries := self._entries_of(self.operations[number]):
+            self.operations[number] = self.operations[number]._replace(entries=entries)
         return number
 
     def transfer(
@@ -157,19 +144,20 @@ class OperationGraph:
 
     def rank_set(self, ranks: Ranks) -> RankGroups:
         """Some ranks, checked once, to pass as `ranks` many times."""
+        if type(ranks) is int and ranks in self._sets:
+            return self._sets[ranks]
         if isinstance(ranks, RankGroups):
             return ranks
-        key: Any = ranks
-        if hasattr(key, "__iter__") and not isinstance(key, range):
-            key = tuple(key)
+        key: Any = range(self.ranks) if ranks is None else ranks
         try:
-            return self._sets[key]
-        except KeyError:
-            listed = range(self.ranks) if key is None else key if isinstance(key, tuple | range) else [key]
-            self._sets[key] = self.rank_groups([listed])
-            return self._sets[key]
+            if isinstance(key, Iterable) and not isinstance(key, range):
+                key = tuple(key)
+            known = self._sets.get(key)
         except TypeError:
-            raise InputError(f"ranks are a whole number or a list of them, not {ranks!r}") from None
+            raise InputError(f"ranks are a whole number or a list of them, not {shown(ranks)}") from None
+        if known is None:
+            known = self._sets[key] = self.rank_groups([key if isinstance(key, Iterable) else [key]])
+        return known
 
     def rank_groups(self, groups: RankGroups | Iterable[Iterable[int]]) -> RankGroups:
         """Groups with no rank in common, checked once, to pass as `groups` many times."""
@@ -191,7 +179,7 @@ class OperationGraph:
             groups = tuple([tuple(map(operator.index, group)) for group in groups])
         except TypeError:
             raise InputError(
-                f"ranks must be whole numbers, in a list for each group, not {given!r}"
+                f"ranks must be whole numbers, in a list for each group, not {shown(given)}"
             ) from None
         if not groups or not all(groups):
             raise InputError("an operation needs at least one rank")
@@ -201,14 +189,32 @@ class OperationGraph:
             if not 0 <= rank < self.ranks:
                 raise InputError(f"there is no rank {shown(rank)}; the ranks are 0 to {self.ranks - 1}")
         made = RankGroups(groups, are_pairs)
-        if len(set(starters := made.starters)) < len(starters):
+        starters = made.starters
+        if len(set(starters)) < len(starters):
             twice = Counter(starters).most_common(1)[0][0]
             raise InputError(f"rank {twice} {'sends' if are_pairs else 'is listed'} twice in one operation")
         self._groups[groups, are_pairs] = made
         return made
 
+    def _entries_of(self, collective: WorkloadOperation) -> tuple[Entry, ...]:
+        """An entry for each set of members that wait for the same, or none if all of them do."""
+        common: list[int] = []
+        own: dict[int, list[int]] = {}
+        for earlier in collective.after:
+            some = self._some_of(collective.ranks, self.operations[earlier].ranks)
+            for rank in some:
+                own.setdefault(rank, []).append(earlier)
+            if not some:
+                common.append(earlier)
+        if not own:
+            return ()
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for rank in collective.ranks.starters:
+            alike.setdefault((*common, *own.get(rank, ())), []).append(rank)
+        return tuple(Entry(self.rank_set(ranks), collective.stream, after) for after, ranks in alike.items())
+
     def _some_of(self, members: RankGroups, others: RankGroups) -> Iterable[int]:
-        """The members that are among the others, unless that is all of them."""
+        """The members that are among the others, or nobody if all of them are."""
         if (some := self._overlaps.get((members, others))) is None:
             shared = members.everyone & others.everyone
             some = self._overlaps[members, others] = tuple(shared) if shared != members.everyone else ()
@@ -223,7 +229,7 @@ class OperationGraph:
         try:
             earlier = tuple(map(operator.index, after if hasattr(after, "__iter__") else [after]))
         except TypeError:
-            raise InputError(f"after takes what earlier operations returned, not {after!r}") from None
+            raise InputError(f"after takes what earlier operations returned, not {shown(after)}") from None
         for one in earlier:
             if not 0 <= one < number:
                 raise InputError(f"after names operation {shown(one)}, which this workload does not have yet")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gclsim_core.timeline.events import TaskTimes
-from gclsim_core.timeline.tasks import Segment
+from gclsim_core.timeline.segments import Segment
 
 __all__ = ["History", "SegmentRun", "SkippedPasses", "weighted"]
 

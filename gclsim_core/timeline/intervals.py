@@ -10,7 +10,7 @@ from gclsim_core.timeline.events import NO_CAUSE
 from gclsim_core.timeline.history import History, SegmentRun, SkippedPasses
 from gclsim_core.timeline.operations import WAIT, WorkloadOperation
 from gclsim_core.timeline.prices import Members, Price
-from gclsim_core.timeline.tasks import FENCE, LATENESS
+from gclsim_core.timeline.segments import FENCE, LATENESS
 from gclsim_core.units import counted
 
 __all__ = ["IntervalReader", "TimedInterval"]

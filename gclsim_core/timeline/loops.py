@@ -11,7 +11,8 @@ import numpy as np
 
 from gclsim_core.timeline.graph import OperationGraph
 from gclsim_core.timeline.history import History, SkippedPasses
-from gclsim_core.timeline.tasks import Segment, TaskMaker
+from gclsim_core.timeline.segments import Segment
+from gclsim_core.timeline.tasks import TaskMaker
 
 __all__ = ["LongLoop", "Nest", "Outline", "nested", "outline_of", "run_loop"]
 
@@ -64,22 +65,29 @@ def outline_of(maker: TaskMaker, notes: list[str]) -> Outline:
         maker.fence()
 
     def outline(items: list[range | Nest]) -> Outline:
+        """What comes after the last long loop is left in the maker's open segment."""
         nonlocal allowance
         made: Outline = []
         for item in items:
             if isinstance(item, range):
                 unroll(item)
-            elif (size := tasks_in(item)) <= max(_SHORT_LOOP, allowance) or item.passes == 1:
+            elif (size := tasks_in(item)) <= max(_SHORT_LOOP, allowance):
                 allowance -= size
                 unroll(item)
+            elif item.passes == 1:  # It may have long loops inside it.
+                maker.fence()
+                made += outline(item.items)
+                maker.fence()
             else:
-                made += [maker.close(), LongLoop(item.passes, outline(item.items))]
+                made += [maker.close(), LongLoop(item.passes, closed_outline(item.items))]
                 if passes_may_meet:
                     notes.append(PASSES_APART)
-        made.append(maker.close())
-        return [part for part in made if len(part)]
+        return made
 
-    return outline(nested(graph).items)
+    def closed_outline(items: list[range | Nest]) -> Outline:
+        return [part for part in (*outline(items), maker.close()) if len(part)]
+
+    return closed_outline(nested(graph).items)
 
 
 def nested(graph: OperationGraph) -> Nest:
@@ -104,9 +112,8 @@ def _strangers_share_links(maker: TaskMaker) -> bool:
     distinct = {(one.cost, one.ranks): one for one in maker.graph.operations if one.communicates}
     for operation in distinct.values():
         spread = maker.spread(operation)
-        for instance, price in zip(
-            spread.instances, maker.quote(operation.cost, operation.ranks, spread), strict=False
-        ):
+        prices = maker.quote(operation.cost, operation.ranks, spread)
+        for instance, price in zip(spread.instances, prices, strict=False):
             owner = numbers.setdefault(instance.starters, len(numbers))
             for links in (stage.pattern.links for stage in price.stages if stage.pattern):
                 if ((owners[links] != owner) & (owners[links] >= 0)).any():
@@ -137,13 +144,15 @@ def run_loop(
         elif len(recent) >= _MOST_UNSTEADY_PASSES:
             period = len(recent) // 2
             repeats = max(passes - 1, 0) // period
-            notes += [NEVER_STEADY] if repeats else []
+            if repeats:
+                notes.append(NEVER_STEADY)
         if period and repeats:
             after = clocks + repeats * (clocks - marks[-1 - period])
             sample = [item for one in recent[-period:] for item in one]
             history.append(SkippedPasses(repeats * period, sample, repeats, clocks, after))
             passes -= repeats * period
-            recent, marks = [], [after]
+            recent = []
+            marks = [after]
     return marks[-1], history
 
 

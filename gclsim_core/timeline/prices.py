@@ -1,9 +1,9 @@
 """What the simulator asks of a system, and of the descriptions of compute and communication."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ __all__ = [
     "Price",
     "Stage",
     "Workable",
+    "late_ranks",
 ]
 
 Members = tuple[tuple[int, ...], ...]
@@ -46,6 +47,15 @@ class Hardware(Protocol):
     def late(self) -> Mapping[int, float]: ...
 
 
+def late_ranks(system: Hardware, devices_per_rank: int, ranks: int) -> dict[int, float]:
+    """The seconds by which some of the first `ranks` ranks are late. Each is as late as its latest device."""
+    late: dict[int, float] = {}
+    for device, delay in system.late.items():
+        if (rank := device // devices_per_rank) < ranks:
+            late[rank] = max(delay, late.get(rank, 0.0))
+    return late
+
+
 @dataclass(frozen=True, eq=False)
 class LinkPattern:
     """Some distinct link ids and the bytes on each. Stages that differ only in size can share one."""
@@ -53,7 +63,10 @@ class LinkPattern:
     links: np.ndarray
     nbytes: np.ndarray
     message_bytes: float = math.inf
-    """Of one message from each step. A link that carries k times this has k messages on it at a time."""
+    """The bytes of one message from each step, added up.
+
+    A link that carries k times as much has k messages on it at a time, and so gets k shares of a full link.
+    """
 
 
 class Stage(NamedTuple):
@@ -72,12 +85,7 @@ class Price:
     stages: tuple[Stage, ...] = ()
     method: str = ""
     waits_for_late: bool = False
-    """Whether a device that the system calls late joins it late."""
-
-    @classmethod
-    def of(cls, stages: Iterable[Stage], method: str = "") -> Self:
-        listed = tuple(stages)
-        return cls(sum(stage.seconds for stage in listed), listed, method)
+    """Whether a device that the system calls late starts its part of it late."""
 
 
 class Communication(Protocol):

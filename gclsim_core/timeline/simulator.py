@@ -1,26 +1,26 @@
 """Timing a graph of operations on a system."""
 
-import gc
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 
 import numpy as np
 
 from gclsim_core.errors import InputError
+from gclsim_core.names import shown
 from gclsim_core.timeline.events import time_tasks
+from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import OperationGraph
 from gclsim_core.timeline.history import History, SegmentRun
 from gclsim_core.timeline.loops import LongLoop, Outline, outline_of, run_loop
 from gclsim_core.timeline.prices import Communication, Hardware, Members, Price
 from gclsim_core.timeline.result import Simulation
+from gclsim_core.timeline.segments import Segment
 from gclsim_core.timeline.sharing import Contention
-from gclsim_core.timeline.tasks import Pricer, Segment, TaskMaker
+from gclsim_core.timeline.tasks import Pricer, TaskMaker
 
-__all__ = ["simulate", "without_garbage_collection"]
-
-_MANY_CONTAINERS = 100_000
+__all__ = ["checked_scale", "simulate"]
 
 
 def simulate(
@@ -36,14 +36,12 @@ def simulate(
     With `starts`, each rank is idle until its own. A `pricer` is asked for each communication's price,
     in place of the communication itself.
     """
-    if not 0 <= compute_scale < math.inf:
-        raise InputError(f"the scale on compute must be finite and not negative, but it is {compute_scale!r}")
 
     def own_price(communication: Communication, groups: Members) -> Price:
         return communication.price(system, groups)
 
     with without_garbage_collection():
-        result = _simulate(graph, system, pricer or own_price, float(compute_scale), list(starts))
+        result = _simulate(graph, system, pricer or own_price, checked_scale(compute_scale), list(starts))
     if not math.isfinite(result.seconds):
         raise InputError("this workload takes more simulated time than a float can hold")
     return result
@@ -52,7 +50,8 @@ def simulate(
 def _simulate(
     graph: OperationGraph, system: Hardware, pricer: Pricer, compute_scale: float, starts: list[float]
 ) -> Simulation:
-    notes, starts = list(graph.notes), starts or [0.0] * graph.ranks
+    notes = list(graph.notes)
+    starts = starts or [0.0] * graph.ranks
     maker = TaskMaker(graph, system, pricer, compute_scale, starts)
     outline = outline_of(maker, notes)
     users = (user for segment in maker.segments for user in segment.users())
@@ -63,24 +62,20 @@ def _simulate(
     return Simulation(graph, system, assumptions, maker.cohorts, list(maker.streams), finish, history)
 
 
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For making millions of small containers with no cycles, which the collector would search in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if gc.get_count()[0] > _MANY_CONTAINERS and not gc.get_freeze_count():
-            gc.freeze()  # There and back makes them all old, so that they are not searched at once either.
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+def checked_scale(compute_scale: float) -> float:
+    """The factor on every compute's time, as a float."""
+    if not isinstance(compute_scale, Real) or not 0 <= compute_scale < math.inf:
+        raise InputError(f"the scale on compute must be finite and not negative, not {shown(compute_scale)}")
+    return float(compute_scale)
 
 
 class _Runner:
+    """Runs segments and loops one after another, each from where the cohorts' clocks have got to."""
+
     def __init__(self, streams: int, contention: Contention, notes: list[str]) -> None:
-        self._streams, self._contention, self._notes = streams, contention, notes
+        self._streams = streams
+        self._contention = contention
+        self._notes = notes
         self._latest: dict[Segment, SegmentRun] = {}
 
     def run(self, outline: Outline, clocks: np.ndarray) -> tuple[np.ndarray, History]:
@@ -104,6 +99,5 @@ class _Runner:
         }
         gates = {gate: float(run.times.ends[task]) for gate, (run, task) in sources.items()}
         gates |= {gate: float(clocks[cohort]) for cohort, gate in segment.cohort_gates.items()}
-        return SegmentRun(
-            segment, time_tasks(segment, gates, self._streams, self._contention), clocks, sources
-        )
+        times = time_tasks(segment, gates, self._streams, self._contention)
+        return SegmentRun(segment, times, clocks, sources)

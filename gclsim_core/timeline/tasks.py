@@ -1,15 +1,6 @@
-"""A graph made ready for the event loop: priced, with a task for each instance of each operation.
+"""Making a graph's operations into tasks, each with its cost, its streams and its dependencies."""
 
-A task needs one or more streams. Each need is a *claim*, which is ready once the task's dependencies on
-that cohort have ended. Claims are numbered in listed order, so a stream takes its lowest ready claim.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gclsim_core.limits import check_limit
 from gclsim_core.timeline.cohorts import Cohorts, Instance, Spread
@@ -24,94 +15,18 @@ from gclsim_core.timeline.operations import (
     RankGroups,
     WorkloadOperation,
 )
-from gclsim_core.timeline.prices import SIGNAL, Communication, Hardware, Members, Price
+from gclsim_core.timeline.prices import SIGNAL, Communication, Hardware, Members, Price, Workable, late_ranks
+from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM, Claim, Segment, Siblings
 
-__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Pricer", "Segment", "Siblings", "TaskMaker"]
+__all__ = ["Pricer", "TaskMaker"]
 
 Pricer = Callable[[Communication, Members], Price]
 
-Claims = Iterable[tuple[int, list[int]]]
-"""A stream, and the tasks that must end first."""
+_Made = tuple[Segment, Sequence[int], Mapping[int, list[int]]]
+"""Where an operation's tasks are: their segment, their numbers in it, and its `Spread.parts`."""
 
-NO_STREAM = -1
-FENCE, LATENESS = -1, -2
-"""In place of an operation's number, for the tasks that the simulator adds."""
 _NOBODY = Instance((), (), ())
 _FEW = 4  # When more than this many wait for more than this many, they wait through one task between.
-
-
-@dataclass(frozen=True, eq=False)
-class Siblings:
-    """The tasks of one communication. If all start at the same moment, they run as one, at `price`."""
-
-    tasks: tuple[int, ...]
-    price: Price
-
-
-@dataclass(eq=False)
-class Segment:
-    """Tasks that the event loop runs in one go. Every list is by task, or else by claim."""
-
-    operations: list[int] = field(default_factory=list)
-    instances: list[Instance] = field(default_factory=list)
-    costs: list[Any] = field(default_factory=list)
-    """Seconds, or a `Price`."""
-    first_claims: list[int] = field(default_factory=lambda: [0])
-    """With one more at the end, so that each task's claims stop where the next one's start."""
-    claim_tasks: list[int] = field(default_factory=list)
-    claim_streams: list[int] = field(default_factory=list)
-    claim_dependencies: list[int] = field(default_factory=list)
-    """How many tasks each claim waits for."""
-    dependencies: list[int] = field(default_factory=list)
-    """Those tasks, for one claim after another."""
-    siblings: dict[int, Siblings] = field(default_factory=dict)
-    cohort_gates: dict[int, int] = field(default_factory=dict)
-    """A task that ends when this cohort enters the segment."""
-    task_gates: dict[tuple["Segment", int], int] = field(default_factory=dict)
-    """A task that ends when this task of an earlier segment did."""
-
-    def __len__(self) -> int:
-        return len(self.operations)
-
-    @cached_property
-    def successors(self) -> tuple[list[int], list[int]]:
-        """The claims that wait for one task after another, and where each task's start in that list."""
-        awaited = np.array(self.dependencies, np.intp)
-        claims = np.repeat(np.arange(len(self.claim_tasks)), np.array(self.claim_dependencies, np.intp))
-        counts = np.bincount(awaited, minlength=len(self))
-        return claims[awaited.argsort(kind="stable")].tolist(), [0, *counts.cumsum().tolist()]
-
-    @cached_property
-    def parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """A task and a cohort, for each part that a cohort has in a task."""
-        counts = [len(instance.cohorts) for instance in self.instances]
-        cohorts = [cohort for instance in self.instances for cohort in instance.cohorts]
-        return np.repeat(np.arange(len(self)), np.array(counts, np.intp)), np.array(cohorts, np.intp)
-
-    def users(self) -> Iterator[tuple[Price, list[int]]]:
-        """Each price that may be paid, with the streams that are held meanwhile."""
-        streams, first = self.claim_streams, self.first_claims
-        for task, cost in enumerate(self.costs):
-            if type(cost) is Price:
-                yield cost, streams[first[task] : first[task + 1]]
-        for siblings in dict.fromkeys(self.siblings.values()):
-            yield (
-                siblings.price,
-                [held for task in siblings.tasks for held in streams[first[task] : first[task + 1]]],
-            )
-
-    def add_task(self, operation: int, instance: Instance, cost: float | Price, claims: Claims = ()) -> int:
-        task, claim_tasks = len(self.operations), self.claim_tasks
-        self.operations.append(operation)
-        self.instances.append(instance)
-        self.costs.append(cost)
-        for stream, dependencies in claims:
-            claim_tasks.append(task)
-            self.claim_streams.append(stream)
-            self.claim_dependencies.append(len(dependencies))
-            self.dependencies += dependencies
-        self.first_claims.append(len(claim_tasks))
-        return task
 
 
 class TaskMaker:
@@ -125,32 +40,33 @@ class TaskMaker:
         compute_scale: float,
         starts: Sequence[float],
     ) -> None:
-        self.graph, self.system = graph, system
-        self._pricer, self._compute_scale = pricer, compute_scale
-        late: dict[int, float] = {}
-        for device, delay in system.late.items():
-            if (rank := device // graph.devices_per_rank) < graph.ranks:
-                late[rank] = max(delay, late.get(rank, 0.0))
+        self.graph = graph
+        self.system = system
+        self._pricer = pricer
+        self._compute_scale = compute_scale
+
+        late = late_ranks(system, graph.devices_per_rank, graph.ranks)
         alike: dict[tuple[float, float], list[int]] = {}
         for rank in range(graph.ranks) if any(starts) else late:
             alike.setdefault((starts[rank], late.get(rank, 0.0)), []).append(rank)
         self.cohorts = Cohorts(graph, apart=alike.values())
-        self._gated = bool(graph.loops) or any(starts)
         self._late = {self.cohorts.of_rank[rank]: delay for rank, delay in late.items()}
+        self._has_fences = bool(graph.loops) or any(starts)
+
         self.streams: dict[tuple[int, str], int] = {}
         """The number of each (cohort, name)."""
-        self.segments: list[Segment] = []
-        self._quotes: dict[tuple[Communication, RankGroups], list[Price]] = {}
-        self._plain: dict[tuple[OperationKind, RankGroups, str], tuple[Spread, Instance, int]] = {}
-        self._seconds: dict[Any, float] = {}
         self._device_streams = {} if system.overlap else self._streams_on_devices()
-        self._made: list[Any] = [None] * len(graph)
-        """By operation, the (segment, tasks, parts) of its latest pass."""
+        self._quotes: dict[tuple[Communication, RankGroups], list[Price]] = {}
+        self._work_seconds: dict[float | Workable, float] = {}
+        self._lone_claims: dict[tuple[OperationKind, RankGroups, str], tuple[Spread, int]] = {}
+        """The spread and the stream of operations that have turned out to be one task with one claim."""
+
+        self.segments: list[Segment] = []
+        """Those that have been closed."""
         self._closed_tasks = 0
-        self._segment = Segment()
-        self._fences: dict[int, int] = {}
-        self._unfenced: dict[int, list[int]] = {}
-        self._joins: dict[int, int] = {}
+        self._open_segment()
+        self._made: list[_Made] = [(self._segment, (), {})] * len(graph)
+        """By operation, for its latest pass."""
 
     def spread(self, operation: WorkloadOperation) -> Spread:
         return self.cohorts.spread(operation.ranks, operation.communicates)
@@ -167,13 +83,27 @@ class TaskMaker:
 
     def add(self, numbers: range) -> None:
         """Add the tasks of some operations to the open segment."""
-        operations, tasks = self.graph.operations, self._segment.operations
+        operations, segment = self.graph.operations, self._segment
         room = MAX_OPERATIONS - self._closed_tasks
         for number in numbers:
-            if not self._add_if_plain(number, operations[number]):
-                self._add_operation(number, operations[number])
-            if len(tasks) > room:
-                count = self._closed_tasks + len(tasks)
+            kind, cost, ranks, stream, after, _, entries = operations[number]
+            lone_claim = self._lone_claims.get((kind, ranks, stream))
+            if lone_claim is None or entries or cost is SIGNAL:
+                last_task = self._add_operation(number, operations[number])
+            else:  # A shortcut for most operations.
+                spread, held = lone_claim
+                if kind is COLLECTIVE or kind is TRANSFER:
+                    cost = self.quote(cost, ranks, spread)[0]
+                else:
+                    cost = self._seconds_of(kind, cost)
+                instance = spread.instances[0]
+                claim = held, self._dependencies(instance.starters[0], after)
+                last_task = segment.add_task(number, instance, cost, (claim,))
+                self._made[number] = segment, (last_task,), spread.parts
+                if self._has_fences:
+                    self._await_at_fence(instance, last_task)
+            if last_task >= room:
+                count = self._closed_tasks + len(segment)
                 check_limit(count, MAX_OPERATIONS, "or more operations that differ by rank", "use fewer")
 
     def fence(self) -> None:
@@ -181,82 +111,82 @@ class TaskMaker:
         for cohort, tasks in self._unfenced.items():
             claim = NO_STREAM, [*tasks, self._fence_of(cohort)]
             self._fences[cohort] = self._segment.add_task(FENCE, self.cohorts.alone(cohort), 0.0, [claim])
-        self._unfenced = {}
+        self._unfenced.clear()
 
     def close(self) -> Segment:
         """The open segment. Later tasks go into a new one."""
-        segment, self._segment = self._segment, Segment()
+        segment = self._segment
         self.segments.append(segment)
         self._closed_tasks += len(segment)
-        self._fences, self._unfenced, self._joins = {}, {}, {}
+        self._open_segment()
         return segment
 
-    def _add_if_plain(self, number: int, operation: WorkloadOperation) -> bool:
-        """A shortcut for the usual operation: one task with one claim, just where an earlier one was."""
-        kind, cost, ranks, stream, after, _, entries = operation
-        if entries or cost is SIGNAL or not (plain := self._plain.get((kind, ranks, stream))):
-            return False
-        spread, instance, held = plain
-        if kind is COLLECTIVE or kind is TRANSFER:
-            cost = self.quote(cost, ranks, spread)[0]
-        elif type(cost) is not float:
-            return False
-        elif kind is COMPUTE:
-            cost *= self._compute_scale
-        claim = held, self._dependencies(instance.starters[0], after)
-        self._made[number] = (
-            self._segment,
-            (self._segment.add_task(number, instance, cost, (claim,)),),
-            spread.parts,
-        )
-        return True
+    def _open_segment(self) -> None:
+        self._segment = Segment()
+        self._fences: dict[int, int] = {}
+        """By cohort, the task that all its later ones wait for."""
+        self._unfenced: dict[int, list[int]] = {}
+        """By cohort, its tasks since then."""
+        self._joins: dict[int, int] = {}
+        """By the first task of an operation, a task that ends with its last."""
 
-    def _add_operation(self, number: int, operation: WorkloadOperation) -> None:
+    def _add_operation(self, number: int, operation: WorkloadOperation) -> int:
+        """Add a task for each of its instances, and return the last."""
         kind, cost, ranks, stream, after, _, entries = operation
-        segment, streams = self._segment, self.streams
-        communicates = kind is COLLECTIVE or kind is TRANSFER
-        streamless = kind is WAIT or cost is SIGNAL
-        spread = self.cohorts.spread(ranks, communicates)
-        if communicates:
-            prices = self.quote(cost, ranks, spread)
-        elif type(cost) is not float or self._compute_scale != 1:
-            cost = self._seconds_of(cost) * (self._compute_scale if kind is COMPUTE else 1)
-        entry_of = self._entries_by_cohort(operation) if entries else None
+        segment, spread = self._segment, self.spread(operation)
+        costs: Sequence[float | Price]
+        if operation.communicates:
+            costs = prices = self.quote(cost, ranks, spread)
+        else:
+            costs = [self._seconds_of(kind, cost)] * len(spread.instances)
+        entry_of = {cohort: entry for entry in entries for cohort in self._cohorts_in(entry.ranks)}
         gathered: list[int] = []
         if len(after) > _FEW and len(spread.parts) > _FEW and not entries:
             gathered, after = self._gathered(after)
-        tasks: list[int] = []
-        for instance in spread.instances:
-            if communicates:
-                cost = prices[len(tasks)]
-            claims = []
+
+        tasks = []
+        for instance, own_cost in zip(spread.instances, costs, strict=False):
+            claims: list[Claim] = []
             for cohort in instance.starters:
-                if entry_of:
+                if entries:
                     _, stream, after = entry_of[cohort]
                 dependencies = self._dependencies(cohort, after) + gathered
-                if self._device_streams and kind is COMPUTE:
-                    claims += [(held, dependencies) for held in self._device_streams[cohort]]
-                    continue
-                held = NO_STREAM if streamless else streams.setdefault((cohort, stream), len(streams))
-                if communicates and cohort in self._late and cost.waits_for_late:
-                    alone, delay = self.cohorts.alone(cohort), self._late[cohort]
-                    dependencies = [segment.add_task(LATENESS, alone, delay, [(held, dependencies)])]
-                claims.append((held, dependencies))
-            tasks.append(segment.add_task(number, instance, cost, claims))
-            if self._gated:
-                for cohort in instance.cohorts:
-                    self._unfenced.setdefault(cohort, []).append(tasks[-1])
+                for held in self._streams_for(operation, cohort, stream):
+                    if cohort in self._late and isinstance(own_cost, Price) and own_cost.waits_for_late:
+                        dependencies = [self._add_lateness(cohort, (held, dependencies))]
+                    claims.append((held, dependencies))
+            tasks.append(segment.add_task(number, instance, own_cost, claims))
+            if self._has_fences:
+                self._await_at_fence(instance, tasks[-1])
         self._made[number] = segment, tasks, spread.parts
-        if len(tasks) == len(claims) == 1 and not (
-            entries or self._gated or cohort in self._late or operation.cost is SIGNAL
-        ):
-            self._plain[kind, ranks, stream] = spread, instance, claims[0][0]
-        if communicates and len(tasks) > 1:
-            siblings = Siblings(tuple(tasks), prices[-1])
-            segment.siblings.update(dict.fromkeys(tasks, siblings))
+
+        if len(tasks) == len(claims) == 1 and not (entries or cohort in self._late or cost is SIGNAL):
+            self._lone_claims[kind, ranks, stream] = spread, held
+        if len(costs) > len(tasks):
+            segment.siblings.update(dict.fromkeys(tasks, Siblings(tuple(tasks), prices[-1])))
+        return tasks[-1]
+
+    def _streams_for(self, operation: WorkloadOperation, cohort: int, name: str) -> Sequence[int]:
+        """Those that an operation holds on one cohort."""
+        if operation.kind is WAIT or operation.cost is SIGNAL:
+            return (NO_STREAM,)
+        if operation.kind is COMPUTE and self._device_streams:
+            return self._device_streams[cohort]
+        return (self._stream(cohort, name),)
+
+    def _stream(self, cohort: int, name: str) -> int:
+        return self.streams.setdefault((cohort, name), len(self.streams))
+
+    def _add_lateness(self, cohort: int, claim: Claim) -> int:
+        return self._segment.add_task(LATENESS, self.cohorts.alone(cohort), self._late[cohort], [claim])
+
+    def _await_at_fence(self, instance: Instance, task: int) -> None:
+        for cohort in instance.cohorts:
+            self._unfenced.setdefault(cohort, []).append(task)
 
     def _dependencies(self, cohort: int, after: tuple[int, ...]) -> list[int]:
-        dependencies = [self._fence_of(cohort)] if self._gated else []
+        """The tasks that a cohort waits for: its own part of each of these operations, or else all of it."""
+        dependencies = [self._fence_of(cohort)] if self._has_fences else []
         for earlier in after:
             segment, tasks, parts = self._made[earlier]
             if segment is not self._segment:
@@ -302,30 +232,29 @@ class TaskMaker:
             gates[segment, task] = self._segment.add_task(FENCE, _NOBODY, 0.0)
         return gates[segment, task]
 
-    def _seconds_of(self, cost: Any) -> float:
-        if not hasattr(cost, "seconds_on"):
-            return float(cost)
-        if cost not in self._seconds:
-            self._seconds[cost] = float(cost.seconds_on(self.system))
-        return self._seconds[cost]
+    def _seconds_of(self, kind: OperationKind, cost: float | Workable) -> float:
+        if type(cost) is float:
+            seconds = cost
+        elif cost in self._work_seconds:
+            seconds = self._work_seconds[cost]
+        else:
+            given = cost.seconds_on(self.system) if hasattr(cost, "seconds_on") else cost
+            seconds = self._work_seconds[cost] = float(given)
+        return seconds * self._compute_scale if kind is COMPUTE else seconds
 
     def _cohorts_in(self, ranks: RankGroups) -> Iterable[int]:
-        return self.cohorts.spread(ranks, False).parts
-
-    def _entries_by_cohort(self, operation: WorkloadOperation) -> dict[int, Any]:
-        return {cohort: entry for entry in operation.entries for cohort in self._cohorts_in(entry.ranks)}
+        return self.cohorts.spread(ranks, joint=False).parts
 
     def _streams_on_devices(self) -> dict[int, list[int]]:
-        """By cohort. Where nothing overlaps with compute, it claims them all."""
-        used: dict[tuple[RankGroups, str], None] = {}
-        for operation in self.graph.operations:
-            if operation.kind is not HOST and operation.kind is not WAIT:
-                for entry in operation.entries or (operation,):
-                    used[entry.ranks, entry.stream] = None
+        """By cohort, all its streams but the host's. Where nothing overlaps with compute, it claims these."""
+        used = dict.fromkeys(
+            (entry.ranks, entry.stream)
+            for operation in self.graph.operations
+            if operation.kind is not HOST and operation.kind is not WAIT
+            for entry in operation.entries or (operation,)
+        )
         streams: dict[int, dict[int, None]] = {}
         for ranks, name in used:
             for cohort in self._cohorts_in(ranks):
-                streams.setdefault(cohort, {})[self.streams.setdefault((cohort, name), len(self.streams))] = (
-                    None
-                )
+                streams.setdefault(cohort, {})[self._stream(cohort, name)] = None
         return {cohort: list(numbers) for cohort, numbers in streams.items()}

@@ -16,10 +16,10 @@ from gclsim.workloads.workload import Workload
 from gclsim_core.errors import InputError
 from gclsim_core.limits import check_limit, whole_number
 from gclsim_core.names import shown
+from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS
 from gclsim_core.timeline.matching import match
 from gclsim_core.timeline.programs import ProgramStep, RankProgram
-from gclsim_core.timeline.simulator import without_garbage_collection
 
 __all__ = ["read_chakra", "stated_size"]
 

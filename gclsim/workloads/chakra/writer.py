@@ -22,11 +22,11 @@ from gclsim.workloads.chakra.messages import (
 )
 from gclsim_core.files import replacing, user_path
 from gclsim_core.limits import check_limit
+from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.loops import Nest, nested
 from gclsim_core.timeline.operations import COLLECTIVE, HOST, TRANSFER, WAIT, RankGroups, WorkloadOperation
 from gclsim_core.timeline.prices import SIGNAL, FixedTime
-from gclsim_core.timeline.simulator import without_garbage_collection
 
 __all__ = ["check_writable", "paths_for", "write_chakra"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gclsim_core.errors import InputError
-from gclsim_core.timeline import loops
+from gclsim_core.timeline import loops, sharing
 from gclsim_core.timeline.graph import OperationGraph
 from gclsim_core.timeline.prices import FixedTime
 from gclsim_core.timeline.simulator import simulate
@@ -80,6 +80,30 @@ def test_a_flow_that_is_slow_elsewhere_leaves_the_rest_of_a_link_to_another():
     assert result.link_busy.tolist() == [10, 5.5]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_many_flows_that_hold_each_other_up_get_textbook_shares(seed):
+    rng = random.Random(seed)
+    system = Toy(tuple(rng.choice([1.0, 1.0, 2.0, 7.0]) for _ in range(8)))
+    graph = OperationGraph(40)
+    for rank in range(graph.ranks):
+        links = tuple(rng.sample(range(8), rng.choice([1, 2, 3, 8])))
+        graph.transfer(Flow(rng.randrange(1, 900), links, rng.choice([1, 50, 900])), [(rank, rank)])
+    assert simulate(graph, system).finish == pytest.approx(slow_finish(graph, system))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_end_of_one_send_under_a_collective_does_not_disturb_the_others(order, monkeypatch):
+    asked, fair_rate = [], sharing._Bundle.fair_rate
+    monkeypatch.setattr(sharing._Bundle, "fair_rate", lambda self: asked.append(1) or fair_rate(self))
+    graph = OperationGraph(400)
+    graph.join(Flow(1000, tuple(range(400))), [range(400)], stream="collective")
+    for link, nbytes in enumerate(range(1, 401)[::order]):
+        graph.transfer(Flow(nbytes, (link,)), [(link, link)])
+    result = simulate(graph, Toy((1.0,) * 400))
+    assert result.seconds == pytest.approx(1400)
+    assert len(asked) < 20 * 400  # All of them at every end would be 200 * 400.
+
+
 @pytest.mark.parametrize(("overlap", "seconds", "exposed"), [(True, 5, 2), (False, 8, 5)])
 def test_only_a_system_with_overlap_hides_communication(overlap, seconds, exposed):
     graph = OperationGraph(2)
@@ -142,6 +166,18 @@ def test_a_pipeline_in_a_loop_of_a_million_is_timed_from_a_few_passes():
     assert result.compute == pytest.approx(1000)
     assert len(list(result.intervals())) < 200
     assert_consistent(result)
+
+
+def test_a_long_loop_inside_a_loop_of_one_pass_is_not_unrolled():
+    graph = OperationGraph(2)
+    graph.compute(5.0, 1, stream="before")
+    with graph.repeat(1):
+        graph.compute(2.0)
+        with graph.repeat(10**9):
+            graph.compute(1.0)
+        graph.compute(3.0, stream="inside")
+    graph.compute(4.0)
+    assert simulate(graph, Toy()).finish.tolist() == [10**9 + 9, 10**9 + 14]
 
 
 def test_a_rank_that_catches_up_far_into_a_loop_then_keeps_the_slower_pace():

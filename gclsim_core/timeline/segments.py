@@ -1,0 +1,104 @@
+"""What the event loop runs: tasks, in segments that it takes in one go.
+
+A *task* is one instance of an operation (see cohorts.py), or something that the simulator adds. It needs one
+or more streams. Each need is a *claim*, which is ready once the task's dependencies on that cohort have
+ended. Claims are numbered in listed order, so a stream takes its lowest ready claim.
+
+A *gate* is a task with no claim. It stands for something outside its segment, and ends when that did.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gclsim_core.timeline.cohorts import Instance
+from gclsim_core.timeline.prices import Price
+
+__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Claim", "Segment", "Siblings"]
+
+Claim = tuple[int, list[int]]
+"""A stream, and the tasks that must end first."""
+
+NO_STREAM = -1
+"""In the claim of a task that only waits."""
+FENCE = -1
+"""In place of an operation's number, for a gate or a task that joins others."""
+LATENESS = -2
+"""In place of an operation's number, for the delay of a late device."""
+
+
+@dataclass(frozen=True, eq=False)
+class Siblings:
+    """The tasks of one communication. If all start at the same moment, they run as one, at `price`."""
+
+    tasks: tuple[int, ...]
+    price: Price
+
+
+@dataclass(eq=False)
+class Segment:
+    """Tasks that the event loop runs in one go. Every list is by task, or else by claim."""
+
+    operations: list[int] = field(default_factory=list)
+    instances: list[Instance] = field(default_factory=list)
+    costs: list[Any] = field(default_factory=list)
+    """Seconds, or a `Price`."""
+    first_claims: list[int] = field(default_factory=lambda: [0])
+    """With one more at the end, so that each task's claims stop where the next one's start."""
+    claim_tasks: list[int] = field(default_factory=list)
+    claim_streams: list[int] = field(default_factory=list)
+    claim_dependencies: list[int] = field(default_factory=list)
+    """How many tasks each claim waits for."""
+    dependencies: list[int] = field(default_factory=list)
+    """Those tasks, for one claim after another."""
+    siblings: dict[int, Siblings] = field(default_factory=dict)
+    cohort_gates: dict[int, int] = field(default_factory=dict)
+    """By cohort, the gate that ends when it enters the segment."""
+    task_gates: dict[tuple["Segment", int], int] = field(default_factory=dict)
+    """By task of an earlier segment, the gate that ends when it did."""
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    @cached_property
+    def successors(self) -> tuple[list[int], list[int]]:
+        """The claims that wait for each task, as one list, and where in it each task's part begins."""
+        awaited = np.array(self.dependencies, np.intp)
+        claims = np.repeat(np.arange(len(self.claim_tasks)), np.array(self.claim_dependencies, np.intp))
+        counts = np.bincount(awaited, minlength=len(self))
+        return claims[awaited.argsort(kind="stable")].tolist(), [0, *counts.cumsum().tolist()]
+
+    @cached_property
+    def parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """A task and a cohort, for each part that a cohort has in a task."""
+        counts = [len(instance.cohorts) for instance in self.instances]
+        cohorts = [cohort for instance in self.instances for cohort in instance.cohorts]
+        return np.repeat(np.arange(len(self)), np.array(counts, np.intp)), np.array(cohorts, np.intp)
+
+    def users(self) -> Iterator[tuple[Price, list[int]]]:
+        """Each price that may be paid, with the streams that are held meanwhile."""
+        streams, first = self.claim_streams, self.first_claims
+        for task, cost in enumerate(self.costs):
+            if type(cost) is Price:
+                yield cost, streams[first[task] : first[task + 1]]
+        for siblings in dict.fromkeys(self.siblings.values()):
+            held = [stream for task in siblings.tasks for stream in streams[first[task] : first[task + 1]]]
+            yield siblings.price, held
+
+    def add_task(
+        self, operation: int, instance: Instance, cost: float | Price, claims: Iterable[Claim] = ()
+    ) -> int:
+        task, claim_tasks = len(self.operations), self.claim_tasks
+        self.operations.append(operation)
+        self.instances.append(instance)
+        self.costs.append(cost)
+        for stream, dependencies in claims:
+            claim_tasks.append(task)
+            self.claim_streams.append(stream)
+            self.claim_dependencies.append(len(dependencies))
+            self.dependencies += dependencies
+        self.first_claims.append(len(claim_tasks))
+        return task
