@@ -5,7 +5,7 @@ of a column are counterparts. The inner method runs along every row, and the out
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from gcl.collectives.declarations import (
 )
 from gcl.groups.layout import Layout
 from gcl.methods.method import EVERY_COLLECTIVE, Method
-from gcl.schedules.compose import cut_alike, embed, in_sequence
+from gcl.schedules.compose import LazySlots, cut_alike, embed, in_sequence, numbered
 from gcl.schedules.schedule import Flow, Schedule
 
 __all__ = ["Grid", "GridMethod"]
@@ -66,14 +66,14 @@ class GridMethod(Method):
         inner, outer = self.inner.reduce_scatter(block), self.outer.reduce_scatter(counterparts)
         grid = Grid(inner, outer, self.labels(layout))
         flows = in_sequence(grid.within(inner), grid.across(outer))
-        return Schedule(REDUCE_SCATTER, layout.ranks, grid.chunks.size, flows, grid.scratch)
+        return Schedule(REDUCE_SCATTER, layout.ranks, grid.chunks, flows, grid.scratch)
 
     def all_gather(self, layout: Layout) -> Schedule:
         block, counterparts = self.split(layout)
         inner, outer = self.inner.all_gather(block), self.outer.all_gather(counterparts)
         grid = Grid(inner, outer, self.labels(layout))
         flows = in_sequence(grid.across(outer), grid.within(inner))
-        return Schedule(ALL_GATHER, layout.ranks, grid.chunks.size, flows, grid.scratch)
+        return Schedule(ALL_GATHER, layout.ranks, grid.chunks, flows, grid.scratch)
 
     def all_reduce(self, layout: Layout) -> Schedule:
         block, counterparts = self.split(layout)
@@ -88,24 +88,22 @@ class GridMethod(Method):
             replace(scatter, scratch=max(scatter.scratch, gather.scratch)), outer, self.labels(layout)
         )
         flows = in_sequence(grid.within(scatter), grid.across(outer), grid.within(gather))
-        return Schedule(ALL_REDUCE, layout.ranks, grid.chunks.size, flows, grid.scratch)
+        return Schedule(ALL_REDUCE, layout.ranks, grid.chunks, flows, grid.scratch)
 
     def all_to_all(self, layout: Layout) -> Schedule:
         """A piece first goes to the right place in its own block, and waits there in scratch slots."""
         block, counterparts = self.split(layout)
         inner, outer = self.inner.all_to_all(block), self.outer.all_to_all(counterparts)
         grid = Grid(inner, outer, self.labels(layout))
-        inputs, chunks = grid.chunks, grid.chunks.size
-        outputs, waiting = inputs + chunks, inputs + 2 * chunks
-        within = np.concatenate([_by_place(inputs), _by_place(waiting)], axis=1)
-        across = np.concatenate([_by_block(waiting), _by_block(outputs)], axis=1)
-        # Every rank now holds pieces from all places of its block, so each column moves them all.
-        across = across.transpose(1, 0, 2).reshape(1, 2 * outer.chunks, -1)
+        chunks = grid.chunks
+        # Every rank then holds pieces from all places of its block, so each column moves them all.
+        within = LazySlots(outer.chunks, partial(_inputs_and_waiting, grid.shape))
+        across = LazySlots(inner.chunks, partial(_waiting_and_outputs, grid.shape))
         flows = in_sequence(
             grid.along_rows(inner, slots=within, scratch=3 * chunks),
             grid.down_columns(outer, slots=across, scratch=3 * chunks),
         )
-        scratch = chunks + max(inner.scratch * within.shape[2], outer.scratch * across.shape[2])
+        scratch = chunks + max(inner.scratch * within.spread, outer.scratch * across.spread)
         return Schedule(ALL_TO_ALL, layout.ranks, chunks, flows, scratch)
 
     def broadcast(self, layout: Layout, root: int) -> Schedule:
@@ -136,17 +134,18 @@ class GridMethod(Method):
         inner, outer = self.inner.scatter(block, place), self.outer.scatter(counterparts, root_block)
         grid = Grid(inner, outer, self.labels(layout))
         flows = in_sequence(grid.within(inner, [root_block]), grid.across(outer))
-        return Schedule(SCATTER, layout.ranks, grid.chunks.size, flows, grid.scratch, root)
+        return Schedule(SCATTER, layout.ranks, grid.chunks, flows, grid.scratch, root)
 
 
 Which = slice | list[int]
 ALL = slice(None)
+ChunksShape = tuple[int, int, int, int]
 
 
 class Grid:
     """Lays an inner and an outer schedule on the ranks, which are `ranks[block, place]`.
 
-    The chunks are `chunks[block, place, inner part, outer part]`, so that shards end in rank order.
+    The chunks are numbered by block, place, inner part and outer part, so that shards end in rank order.
     """
 
     def __init__(self, inner: Schedule, outer: Schedule, labels: tuple[str, str]) -> None:
@@ -154,46 +153,69 @@ class Grid:
         self.ranks = np.arange(outer.ranks * inner.ranks).reshape(outer.ranks, inner.ranks)
         self._inner, self._outer = inner, outer
 
-    @cached_property
-    def chunks(self) -> np.ndarray:
+    @property
+    def chunks(self) -> int:
+        return self._inner.chunks * self._outer.chunks
+
+    @property
+    def shape(self) -> ChunksShape:
         inner, outer = self._inner, self._outer
         blocks = 1 if outer.chunks % outer.ranks else outer.ranks  # A tree, say, has no shards.
-        return np.arange(inner.chunks * outer.chunks).reshape(blocks, inner.ranks, -1, outer.chunks // blocks)
+        return blocks, inner.ranks, self._inner_parts, outer.chunks // blocks
+
+    @property
+    def _inner_parts(self) -> int:
+        return self._inner.chunks // self._inner.ranks
 
     @property
     def scratch(self) -> int:
-        return max(self._inner.scratch * self._outer.chunks, self._outer.scratch * self.chunks.shape[2])
+        return max(self._inner.scratch * self._outer.chunks, self._outer.scratch * self._inner_parts)
 
     def within(self, inner: Schedule, rows: Which = ALL) -> list[Flow]:
         """Along the rows, where a place's shard is that place's chunks of every block."""
-        return self.along_rows(inner, rows, _by_place(self.chunks), self.chunks.size)
+        slots = LazySlots(self._outer.chunks, partial(_by_place, self.shape))
+        return self.along_rows(inner, rows, slots, self.chunks)
 
     def across(self, outer: Schedule) -> list[Flow]:
         """Down the columns, each on the chunks of its own place alone."""
-        return self.down_columns(outer, ALL, _by_block(self.chunks), self.chunks.size)
+        slots = LazySlots(self._inner_parts, partial(_by_block, self.shape))
+        return self.down_columns(outer, ALL, slots, self.chunks)
 
     def along_rows(
-        self, inner: Schedule, rows: Which = ALL, slots: np.ndarray | None = None, scratch: int = 0
+        self, inner: Schedule, rows: Which = ALL, slots: LazySlots | None = None, scratch: int = 0
     ) -> list[Flow]:
         """On the whole tensor, or on `slots` as `embed` takes them."""
         return _labelled(embed(inner, self.ranks[rows], slots, scratch), self.labels[0])
 
     def down_columns(
-        self, outer: Schedule, columns: Which = ALL, slots: np.ndarray | None = None, scratch: int = 0
+        self, outer: Schedule, columns: Which = ALL, slots: LazySlots | None = None, scratch: int = 0
     ) -> list[Flow]:
         return _labelled(embed(outer, self.ranks.T[columns], slots, scratch), self.labels[1])
 
 
-def _by_place(chunks: np.ndarray) -> np.ndarray:
+def _by_place(shape: ChunksShape) -> np.ndarray:
     """[one table for all rows, inner chunk, the chunks for which it stands]"""
-    blocks, _, _, outer_parts = chunks.shape
-    return chunks.transpose(1, 2, 0, 3).reshape(1, -1, blocks * outer_parts)
+    blocks, _, _, outer_parts = shape
+    return numbered(shape).transpose(1, 2, 0, 3).reshape(1, -1, blocks * outer_parts)
 
 
-def _by_block(chunks: np.ndarray) -> np.ndarray:
+def _by_block(shape: ChunksShape) -> np.ndarray:
     """[column, outer chunk, the chunks for which it stands]"""
-    _, places, inner_parts, _ = chunks.shape
-    return chunks.transpose(1, 0, 3, 2).reshape(places, -1, inner_parts)
+    _, places, inner_parts, _ = shape
+    return numbered(shape).transpose(1, 0, 3, 2).reshape(places, -1, inner_parts)
+
+
+def _inputs_and_waiting(shape: ChunksShape) -> np.ndarray:
+    """An all-to-all's slots along the rows. Its inputs come first, then its outputs, then those that wait."""
+    inputs = _by_place(shape)
+    return np.concatenate([inputs, inputs + 2 * inputs.size], axis=1)
+
+
+def _waiting_and_outputs(shape: ChunksShape) -> np.ndarray:
+    """Its slots down the columns."""
+    inputs = _by_block(shape)
+    slots = np.concatenate([inputs + 2 * inputs.size, inputs + inputs.size], axis=1)
+    return slots.transpose(1, 0, 2).reshape(1, slots.shape[1], -1)
 
 
 def _labelled(flows: tuple[Flow, ...], label: str) -> list[Flow]:

@@ -7,6 +7,7 @@ can tell. The DGX presets run NCCL, which has only rings for some collectives.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -115,12 +116,14 @@ def _is_switched(layout: Layout) -> bool:
 
 
 def _all_to_alls(call: Call, search: Search) -> Iterator[Method]:
+    """A large system times only the likeliest: NCCL's way across rails, and otherwise the direct one."""
     collective, layout, size = call.collective, search.layout, call.wire_size
     at_once = _tunings(RailLocal, collective, layout, size) if _is_switched(layout) else []
     changes_rails = isinstance(call.system.wiring, ClusterWiring) and at_once and not layout.is_tree
-    if _is_small(layout) or not changes_rails:  # Across rails there is no outline, and little to gain.
+    if _is_small(layout) or not changes_rails:
         at_once.insert(0, Direct())
-    at_once = list(filter(search.can_plan, _usable(at_once, collective, layout)))
+    plannable = filter(search.can_plan, _usable(at_once, collective, layout))
+    at_once = list(plannable if _is_small(layout) else islice(plannable, 1))
     yield from at_once
     if not at_once or _is_small(layout):
         yield from _levelled(collective, layout, size)

@@ -1,8 +1,9 @@
 """Schedules made of schedules: in sequence, backwards, cut finer, and on other ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import lcm
+from functools import cached_property, partial
+from math import lcm, prod
 
 import numpy as np
 
@@ -11,7 +12,18 @@ from gcl.errors import ScheduleError
 from gcl.schedules.schedule import Flow, FlowSlots, Schedule, check_transfers, count_steps
 from gcl.schedules.slots import SlotRule
 
-__all__ = ["backwards", "cut_alike", "embed", "in_sequence", "mirrored", "place", "refine", "renumbered"]
+__all__ = [
+    "LazySlots",
+    "backwards",
+    "cut_alike",
+    "embed",
+    "in_sequence",
+    "mirrored",
+    "numbered",
+    "place",
+    "refine",
+    "renumbered",
+]
 
 
 def in_sequence(*stages: Sequence[Flow]) -> tuple[Flow, ...]:
@@ -53,20 +65,33 @@ def mirrored(schedule: Schedule, collective: Collective) -> Schedule:
 
 
 @dataclass(frozen=True, eq=False)
+class LazySlots:
+    """A table of slots for `embed` that is made on first use. It can be huge, and timing never reads it."""
+
+    spread: int
+    """The length of its last axis."""
+    make: Callable[[], np.ndarray]
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return self.make()
+
+
+@dataclass(frozen=True, eq=False)
 class _SlotMap:
     """Which slots of a larger schedule those of an embedded one stand for. See `embed`."""
 
     rows: int
-    table: np.ndarray | None
+    slots: LazySlots | None
     inner_scratch: int
     outer_scratch: int
 
     def outer(self, inner: np.ndarray) -> np.ndarray:
-        if self.table is None:
+        if self.slots is None:
             return np.tile(inner, (self.rows, 1))
-        spread = self.table.shape[2]
+        spread = self.slots.spread
         scratch_index = (inner - self.inner_scratch)[..., None]
-        named = self.table[:, np.minimum(inner, self.inner_scratch - 1)]
+        named = self.slots.table[:, np.minimum(inner, self.inner_scratch - 1)]
         scratch = self.outer_scratch + scratch_index * spread + np.arange(spread)
         return np.broadcast_to(np.where(scratch_index < 0, named, scratch), (self.rows, *inner.shape, spread))
 
@@ -83,7 +108,7 @@ class _EmbeddedSlots(SlotRule):
 
 
 def embed(
-    schedule: Schedule, members: np.ndarray, slots: np.ndarray | None = None, scratch: int = 0
+    schedule: Schedule, members: np.ndarray, slots: np.ndarray | LazySlots | None = None, scratch: int = 0
 ) -> tuple[Flow, ...]:
     """Run a schedule on each row of `members` at once, as part of a larger one.
 
@@ -96,8 +121,10 @@ def embed(
         raise ScheduleError(
             f"schedule {schedule.name!r} pins transfers to links, so it can serve one group and not {rows}"
         )
+    if isinstance(slots, np.ndarray):
+        slots = LazySlots(slots.shape[2], partial(np.asarray, slots))
     slot_map = _SlotMap(rows, slots, schedule.first_scratch, scratch)
-    spread = 1 if slots is None else slots.shape[2]
+    spread = 1 if slots is None else slots.spread
 
     def embedded(flow: Flow) -> Flow:
         return Flow(
@@ -123,9 +150,14 @@ def refine(schedule: Schedule, chunks: int) -> Schedule:
     factor = chunks // schedule.chunks
     if factor == 1:
         return schedule
-    slots = np.arange(schedule.first_scratch * factor).reshape(1, -1, factor)
-    flows = embed(schedule, schedule.groups, slots, scratch=slots.size)
+    slots = LazySlots(factor, partial(numbered, (1, schedule.first_scratch, factor)))
+    flows = embed(schedule, schedule.groups, slots, scratch=schedule.first_scratch * factor)
     return replace(schedule, chunks=chunks, flows=flows, scratch=schedule.scratch * factor)
+
+
+def numbered(shape: tuple[int, ...]) -> np.ndarray:
+    """The numbers from 0, in an array of this shape."""
+    return np.arange(prod(shape)).reshape(shape)
 
 
 def cut_alike(*schedules: Schedule) -> tuple[Schedule, ...]:
@@ -137,12 +169,15 @@ def renumbered(schedule: Schedule, new_rank: np.ndarray) -> Schedule:
     """The same traffic, with rank r now called `new_rank[r]`. Shards follow their owners."""
     slots = None
     if schedule.collective.sharded:
-        by_shard = np.arange(schedule.first_scratch).reshape(
-            -1, schedule.ranks, schedule.chunks // schedule.ranks
-        )
-        slots = by_shard[:, new_rank].reshape(1, -1, 1)
+        shape = schedule.first_scratch // schedule.chunks, schedule.ranks, schedule.chunks // schedule.ranks
+        slots = LazySlots(1, partial(_with_shards_moved, shape, new_rank))
     flows = embed(schedule, new_rank[None], slots, scratch=schedule.first_scratch)
     return replace(schedule, flows=flows, root=int(new_rank[schedule.root]))
+
+
+def _with_shards_moved(shape: tuple[int, int, int], new_rank: np.ndarray) -> np.ndarray:
+    """`shape` counts the tensors in a rank's slots, the shards of each, and the chunks of a shard."""
+    return numbered(shape)[:, new_rank].reshape(1, -1, 1)
 
 
 def place(schedules: Sequence[Schedule], schedule_of_group: np.ndarray, replicas: np.ndarray) -> Schedule:
