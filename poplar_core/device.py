@@ -27,7 +27,7 @@ class Device(Protocol):
         """Run `function(context, argument)` at once on the first `len(arguments)` replicas."""
 
     def keep_workload(self, workload: Callable[[], OperationGraph]) -> None:
-        """Hear how to build the workload of the program that has just run."""
+        """Called after each run of an engine, with a function that builds that run's workload."""
 
     def forget(self, key: Any) -> None:
         """Drop `context.state[key]` everywhere. It never blocks or raises, so a finaliser may call it."""

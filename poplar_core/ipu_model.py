@@ -30,7 +30,11 @@ _WITHOUT_EFFECT = {
 
 
 class IPUModel:
-    """Set a figure as an attribute, or by keyword. Unlike Graphcore's, it runs replicated graphs."""
+    """A description of some IPUs, from which `create_device` makes a device in this process.
+
+    Set a figure, such as `tiles_per_ipu`, as an attribute or by keyword. Unlike Graphcore's, the device runs
+    replicated graphs.
+    """
 
     class RelativeSyncDelayType(Enum):
         AUTO = "auto"
@@ -46,6 +50,6 @@ class IPUModel:
             setattr(self, name, value)
 
     def create_device(self, options: Options = None, accurate_half: bool = True) -> LocalDevice:
-        """Both arguments are taken, with no effect: half is always accurate here."""
+        """A device with the model's figures. Neither argument has an effect: half is always accurate here."""
         figures = {ours: getattr(self, name) for name, ours in _FIGURES.items()}
         return LocalDevice(replace(Target.create_ipu_target(self.num_ipus, self.version), **figures))

@@ -27,7 +27,8 @@ class LocalDevice:
     """Runs each replica in a thread of its own, or a single replica in the caller's thread."""
 
     def __init__(self, target: Target, patience: float = PATIENCE) -> None:
-        self.target, self.patience = target, patience
+        self.target = target
+        self.patience = patience
         self.clocks: dict[int, Clock] = defaultdict(Clock)
         """By replica, over all the runs that succeeded."""
         self._states: dict[int, dict[Any, Any]] = defaultdict(dict)
@@ -51,7 +52,7 @@ class LocalDevice:
         return 0
 
     def attach(self) -> bool:
-        """Simulated hardware is never taken."""
+        """Always true: nobody else can be using a simulated device."""
         return True
 
     def detach(self) -> None:

@@ -33,7 +33,10 @@ def create_variable_metadata_tensor(
     prog: Sequence | Any = None,
     debug_context: Context = "metadata",
 ) -> Tensor:
-    """With a fixed scale to start from, or with one that `prog` reads from a tensor."""
+    """A variable on tile 0 that holds an FP8 format and a scale.
+
+    `scale` is the number to start from, or a tensor, which a step that is added to `prog` will read.
+    """
     name = prog if isinstance(prog, str | DebugContext) else debug_context
     tensor = graph.add_variable(QUARTER_METADATA, [], debug_context=name)
     graph.set_tile_mapping(tensor, 0)
@@ -54,7 +57,7 @@ def set_metadata_tensor(
     prog: Sequence,
     debug_context: Context = None,
 ) -> None:
-    """Pack a fixed format and a scale that is known only at run time."""
+    """Add a step that writes `metadata`, from a fixed format and a scale that is known only at run time."""
     format = QuarterMetadata(format).format
     if not scale.type.is_integer or scale.size != 1:
         raise TensorMetadataError(f"the scale of FP8 metadata must be one integer, not {scale}")

@@ -32,29 +32,37 @@ def device_values(values: Any, type: Type, what: str, *, copy: bool = False) -> 
         array = exact if all(isinstance(value, int) for value in exact.flat) else _as_numbers(array, what)
     else:
         array = _as_numbers(array, what)
-    low, high = type_limits(type)
     if type.is_floating_point and not type.requires_metadata:
-        with np.errstate(all="ignore"):
-            result = encode(array, "bfloat16") if type is BFLOAT16 else array.astype(type.dtype, order="C")
-        finite = np.isfinite(result)
-        lost = None if finite.all() else ~finite & np.isfinite(array)
-    else:
-        if array.dtype.kind == "f" and (broken := ~np.isfinite(array) | (array != np.trunc(array))).any():
-            raise PoplarOverflowError(f"{what} is {type}, which would truncate {array[broken].flat[0]}")
-        if array.size and not low <= (least := int(array.min())) <= (most := int(array.max())) <= high:
-            array = np.array(least if least < low else most)
-            lost = np.array(True)
-        else:
-            return array.astype(type.dtype, order="C")
-    if lost is not None and lost.any():
-        raise PoplarOverflowError(
-            f"{what} is {type}, which holds {low} to {high} and not {array[lost].flat[0]}"
-        )
+        return _rounded(array, type, what)
+    return _whole(array, type, what)
+
+
+def _rounded(array: np.ndarray, type: Type, what: str) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        result = encode(array, "bfloat16") if type is BFLOAT16 else array.astype(type.dtype, order="C")
+    finite = np.isfinite(result)
+    if not finite.all() and (overflowed := ~finite & np.isfinite(array)).any():
+        raise _out_of_range(array[overflowed].flat[0], type, what)
     return np.asarray(result, order="C")
 
 
+def _whole(array: np.ndarray, type: Type, what: str) -> np.ndarray:
+    if array.dtype.kind == "f" and (broken := ~np.isfinite(array) | (array != np.trunc(array))).any():
+        raise PoplarOverflowError(f"{what} is {type}, which would truncate {array[broken].flat[0]}")
+    low, high = type_limits(type)
+    for extreme in (int(array.min()), int(array.max())) if array.size else ():
+        if not low <= extreme <= high:
+            raise _out_of_range(extreme, type, what)
+    return array.astype(type.dtype, order="C")
+
+
+def _out_of_range(value: object, type: Type, what: str) -> PoplarOverflowError:
+    low, high = type_limits(type)
+    return PoplarOverflowError(f"{what} is {type}, which holds {low} to {high} and not {value}")
+
+
 def _as_numbers(array: np.ndarray, what: str) -> np.ndarray:
-    """ml_dtypes' arrays, and Python integers too large for numpy."""
+    """An array in one of numpy's own types, for ml_dtypes' arrays and very large Python integers too."""
     if array.dtype.kind in "biuf" and array.dtype.isbuiltin != 2:
         return array
     if array.dtype == object and all(isinstance(value, int | float) for value in array.flat):

@@ -58,7 +58,7 @@ class Field:
     is_written: ClassVar[bool] = False
 
     def __init__(self, kind: Any) -> None:
-        self.rank = 2 if isinstance(kind, VectorList) else int(isinstance(kind, Vector))
+        self.rank = {Vector: 1, VectorList: 2}.get(type(kind), 0)
         self.declared = kind.type if self.rank else kind
         """Its type, or the name of the template parameter that will give it one."""
 
@@ -68,6 +68,7 @@ class Field:
 
     @property
     def is_edge(self) -> bool:
+        """Whether it is connected to tensors, rather than being state."""
         return self.is_read or self.is_written
 
     def __set_name__(self, owner: object, name: str) -> None:
@@ -194,6 +195,8 @@ class VertexRef:
 
 @dataclass(frozen=True, repr=False)
 class FieldRef:
+    """`vertex["name"]`: one field of one vertex."""
+
     vertex: VertexRef
     field: Field
 
@@ -275,7 +278,7 @@ class FieldEntry:
             wanted = "a tensor of one element" if is_scalar else "a tensor"
             raise GraphConnectionError(f"entry {self.index} of {self.whole} needs {wanted}, not {tensor!r}")
         entries[self.index] = tensor
-        if all(reversed(entries)):  # They are usually connected in order, so the last is looked at first.
+        if entries[-1] is not None and None not in entries:  # Quick whether they come in order or reversed.
             tensors = list(filter(None, entries))
             self.whole.connect(concat([one.flatten() for one in tensors]) if is_scalar else tensors)
 

@@ -20,9 +20,9 @@ class Block(NamedTuple):
     number: int
     steps: tuple[Program, ...]
     advance: Any
-    """What it does to the running clocks, a collective between replicas apart. None if nothing."""
+    """What it does to the clocks, as `advance_over` gives it. None if it takes no time."""
     ipus: tuple[int, ...]
-    """Those of its last step."""
+    """The IPUs of its last step."""
 
 
 def runs_others(step: Program) -> bool:

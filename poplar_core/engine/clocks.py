@@ -58,7 +58,7 @@ def advance_over(steps: Sequence[StepTime], target: Target) -> Any:
 
 
 class SingleClock:
-    """Of a replica that is one IPU: the rank's own clock, and the seconds that it has yet to be told of."""
+    """The clock of a replica that is one IPU: the rank's own, plus the seconds not yet added to that."""
 
     def __init__(self, context: RankContext) -> None:
         self._context = context
@@ -82,7 +82,7 @@ class SingleClock:
 
 
 class IpuClocks:
-    """Of a replica of several IPUs. The rank's one clock stands for whichever IPUs are in a collective."""
+    """The clocks of a replica's several IPUs. The rank has one, which those in a collective borrow."""
 
     def __init__(self, context: RankContext, ipus: int) -> None:
         self._context = context
@@ -113,6 +113,7 @@ class IpuClocks:
         self._context.compute(max(self.now(latest) - booked.now, 0.0))
 
     def take_from_rank(self, ipus: Sequence[int]) -> None:
+        """Set the clocks of these IPUs to the rank's, after a collective."""
         clock = self._context.clock
         for ipu in ipus:
             self._booked[ipu] = clock

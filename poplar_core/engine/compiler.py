@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gclsim_core.timeline.simulator import without_garbage_collection
 from poplar_core.copy_map_export import export_copy_maps
 from poplar_core.debug import Context, debug_name
 from poplar_core.engine import saved
@@ -31,6 +30,7 @@ from poplar_core.errors import (
 from poplar_core.files import File
 from poplar_core.floating_point import FloatingPointBehaviour
 from poplar_core.graph import Graph
+from poplar_core.graph.contents import Contents
 from poplar_core.logs import logger
 from poplar_core.options import Options
 from poplar_core.programs.host_copies import RemoteCopy
@@ -65,8 +65,9 @@ class Executable:
     remote_buffers: dict[str, RemoteBuffer]
     host_functions: dict[str, HostFunction]
     copy_maps: Callable[[], list[CopyMap]]
-    """Makes them, when they are asked for."""
+    """Makes the patterns of copies between replicas, when they are asked for."""
     shortage: str | None
+    """Why it does not fit, if it was compiled with debug.allowOutOfMemory."""
     profile: GraphProfile | None
 
     def serialize(self, out: File) -> None:
@@ -97,19 +98,7 @@ class Executable:
         return saved.load(source, trust)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's searches for cycles would find none, and take a third of a large graph's time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@without_garbage_collection()
 def compile_graph(
     graph: Graph,
     programs: Program | Iterable[Program],
@@ -135,7 +124,7 @@ def compile_graph(
     GraphMemoryAllocationError
         If a tile needs more memory than it has.
     """
-    debug_name(debug_context)
+    debug_name(debug_context)  # Refuses an argument that is out of place.
     if progress:
         progress(0, 1)
     if not isinstance(graph, Graph):
@@ -143,7 +132,8 @@ def compile_graph(
     settings = compile_options(options)
     graph = graph.top_level
     contents = graph.contents
-    listed = programs if isinstance(programs, list | tuple) else [programs]
+    is_one = isinstance(programs, Program) or not isinstance(programs, Iterable)
+    listed: Any = [programs] if is_one else programs
     mains = tuple(Sequence(program) for program in listed)
     _check_mapped(graph)
     lowering = _Lowering(graph)
@@ -151,40 +141,24 @@ def compile_graph(
     _check_rearrangements(graph, lowering.steps.values())
     lowering.warn_of_lost_steps()
 
-    outside = (*contents.host_reads.values(), *contents.host_writes.values())
-    lasting = [v for tensor in (*outside, *dict(contents.initial_values)) for v in tensor.base.variables]
-    # Steps reach an FP8 tensor's metadata without naming it.
-    lasting += [held for v in contents.mappings.variables if v.metadata for held in v.metadata.base.variables]
-    liveness = Liveness(mains, lowering.bodies, lasting)
+    liveness = Liveness(mains, lowering.bodies, _always_live(contents))
     account = MemoryAccount(graph, liveness)
-    times: dict[Program, StepTime] = {}
     retain = settings["debug.retainDebugInformation"] or writes_reports(settings)
     timer = StepTimer(graph, retain)
-    last = {step: position for position, step in enumerate(liveness.order)}
-    temporaries: dict[Program, PerTile] = {}  # A figure for each tile is too much to keep for every step.
-    for position, step in enumerate(liveness.order):
-        if step not in times:
-            cost = step.cost(graph)
-            times[step] = timer.time(step, cost)
-            temporaries[step] = cost.temporary_bytes
-        account.step(position, temporaries.pop(step) if last[step] == position else temporaries[step])
+    times = _cost_steps(graph, liveness.order, timer, account)
     if (shortage := account.shortage()) and not settings["debug.allowOutOfMemory"]:
         raise GraphMemoryAllocationError(shortage)
 
     timer.join_at_decisions(times, lowering.bodies)
     blocks, block_times = cut_into_blocks(lowering.bodies, times, graph.target)
-    exchanged = [tensor for step in times if step.is_collective for tensor in (*step.reads, *step.writes)]
-    in_collectives = {
-        t.base for t in exchanged if isinstance(t.base, Variable) and t.size and not t.base.is_constant
-    }
-    traps = settings["debug.floatPointOpException"]
-    behaviour = FloatingPointBehaviour(
-        traps, traps, traps, settings["prng.enableStochasticRounding"], settings["debug.nanOverflowMode"]
-    )
-    buffers = share_buffers(liveness.ranges, in_collectives)
-    initial_values = list(contents.initial_values)
     image = Image(
-        mains, blocks, graph.target.num_ipus, buffers, initial_values, behaviour, settings["prng.seed"]
+        programs=mains,
+        blocks=blocks,
+        ipus=graph.target.num_ipus,
+        buffers=share_buffers(liveness.ranges, _in_collectives(times)),
+        initial_values=list(contents.initial_values),
+        floating_point=_floating_point_behaviour(settings),
+        seed=settings["prng.seed"],
     )
     communicating = [step for step in times if type(step).copy_maps is not Program.copy_maps]
 
@@ -196,18 +170,63 @@ def compile_graph(
     log.info("compiled %d steps; the fullest tile holds %d bytes", len(times), account.peak.max())
     if progress:
         progress(1, 1)
-    tables = ("host_reads", "host_writes", "streams", "remote_buffers", "host_functions")
     return Executable(
-        image,
-        contents.target,
-        contents.replicas,
-        settings,
-        block_times,
-        needs,
-        **{name: dict(getattr(contents, name)) for name in tables},
+        image=image,
+        target=contents.target,
+        replicas=contents.replicas,
+        options=settings,
+        times=block_times,
+        needs=needs,
+        host_reads=dict(contents.host_reads),
+        host_writes=dict(contents.host_writes),
+        streams=dict(contents.streams),
+        remote_buffers=dict(contents.remote_buffers),
+        host_functions=dict(contents.host_functions),
         copy_maps=copy_maps,
         shortage=shortage,
         profile=describe_graph(graph, liveness, account) if retain else None,
+    )
+
+
+def _always_live(contents: Contents) -> list[Variable]:
+    """The variables whose values matter outside the programs' steps."""
+    tensors = [*contents.host_reads.values(), *contents.host_writes.values()]
+    tensors += [tensor for tensor, _ in contents.initial_values]
+    # Steps reach an FP8 tensor's metadata without naming it.
+    tensors += [variable.metadata for variable in contents.mappings.variables if variable.metadata]
+    return [variable for tensor in tensors for variable in tensor.base.variables]
+
+
+def _cost_steps(
+    graph: Graph, order: list[Program], timer: StepTimer, account: MemoryAccount
+) -> dict[Program, StepTime]:
+    """Time each step once, and count its memory at every place where it runs."""
+    times: dict[Program, StepTime] = {}
+    last = {step: position for position, step in enumerate(order)}
+    temporaries: dict[Program, PerTile] = {}  # A figure for each tile is too much to keep for every step.
+    for position, step in enumerate(order):
+        if step not in times:
+            cost = step.cost(graph)
+            times[step] = timer.time(step, cost)
+            temporaries[step] = cost.temporary_bytes
+        account.step(position, temporaries.pop(step) if last[step] == position else temporaries[step])
+    return times
+
+
+def _in_collectives(steps: Iterable[Program]) -> set[Variable]:
+    """The variables that collectives between replicas may use where they lie."""
+    tensors = [tensor for step in steps if step.is_collective for tensor in (*step.reads, *step.writes)]
+    return {t.base for t in tensors if isinstance(t.base, Variable) and t.size and not t.base.is_constant}
+
+
+def _floating_point_behaviour(settings: dict[str, Any]) -> FloatingPointBehaviour:
+    traps = settings["debug.floatPointOpException"]
+    return FloatingPointBehaviour(
+        inv=traps,
+        div0=traps,
+        oflo=traps,
+        esr=settings["prng.enableStochasticRounding"],
+        nanoo=settings["debug.nanOverflowMode"],
     )
 
 
@@ -232,7 +251,7 @@ class _Lowering:
         self.bodies: dict[Sequence, list[Program]] = {}
 
     def lower(self, body: Sequence) -> dict[Any, Program]:
-        """Gives what the body needs of the host."""
+        """Lower a body and all that it runs. Returns what they need of the host, as `Executable.needs`."""
         if body not in self.bodies:
             self.bodies[body] = [self.steps.get(step) or self._checked(step) for step in body]
             needs = self._needs[body] = {}
@@ -243,7 +262,7 @@ class _Lowering:
         return self._needs[body]
 
     def warn_of_lost_steps(self) -> None:
-        """Python's habit of sharing objects hides that programs are taken by value."""
+        """Programs are taken by value, so a step that is added to one after it was used is lost."""
         for late in dict.fromkeys(late for body in self.bodies for late in body.missed()):
             if late not in self.steps and late not in self.bodies:
                 logger("poplar_core", "POPLAR").warning(
@@ -257,7 +276,7 @@ class _Lowering:
         contents = self._graph.contents
         for tensor in (*step.reads, *step.writes):
             for variable in tensor.base.variables:
-                contents.mappings.of_variable(variable)
+                contents.mappings.of_variable(variable)  # Refuses one of another graph.
         for tensor in step.writes:
             if not tensor.is_parallel_writeable():
                 why = "holds constants" if tensor.contains_constant() else "holds an element more than once"

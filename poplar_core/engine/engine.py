@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -96,7 +97,7 @@ class Engine(Session):
         executable = self.executable
         name = debug.debug_name(debug_name)
         settings = runtime_options(self._options, options, "POPLAR_RUNTIME_OPTIONS")
-        if index not in range(len(executable.needs)):
+        if not isinstance(index, Integral) or index not in range(len(executable.needs)):
             raise PoplarIndexError(f"there is no program {index!r}; the engine has {len(executable.needs)}")
         for need, step in executable.needs[index].items():
             if isinstance(need, RemoteBuffer):
@@ -129,7 +130,7 @@ class Engine(Session):
         return self._last
 
     def simulated_time(self) -> RunTime:
-        """Of the last run: `.seconds`, which is `.compute` and `.communication` together, and `.ipus`."""
+        """The last run's time: `.seconds`, its parts `.compute` and `.communication`, and `.ipus`."""
         return self._last_run().totals
 
     def workload(self) -> OperationGraph:
@@ -137,7 +138,7 @@ class Engine(Session):
         return self._last_run().workload()
 
     def timeline(self) -> Timeline:
-        """Of the last run, with a track for each IPU of each replica."""
+        """The last run's timeline, with a track for each IPU of each replica."""
         return self._last_run().timeline(self._title)
 
     def write_trace(self, path: str | os.PathLike[str]) -> Path:
@@ -149,12 +150,15 @@ class Engine(Session):
         return self.executable.copy_maps()
 
     def enable_execution_profiling(self) -> None:
+        """Add later runs to the profile. That is the default for a graph that was compiled to keep one."""
         self._profiling = True
 
     def disable_execution_profiling(self) -> None:
+        """Leave later runs out of the profile."""
         self._profiling = False
 
     def reset_execution_profile(self) -> None:
+        """Forget the runs that are in the profile."""
         self._profiled = ProfiledRuns(self.replicas)
 
     def get_report(self) -> Profile:

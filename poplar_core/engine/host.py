@@ -49,15 +49,18 @@ class StreamCallback:
 
 @dataclass
 class _StreamEnd:
+    """What a stream is connected to on the host: a buffer, or a callback for each lane."""
+
     stream: DataStream
     lanes: int
-    """How many replicas have a stream of their own."""
+    """One for each replica, or one in all for a broadcast stream."""
     metadata: QuarterMetadata | None = None
     buffer: np.ndarray | None = None
     callbacks: dict[int, Callable[..., Any]] = field(default_factory=dict)
     transfers: Counter[int] = field(default_factory=Counter)
-    held: dict[int, list[Any]] = field(default_factory=dict)
-    """What a broadcast callback gave, and how many replicas have had it."""
+    """By replica, how many it has made."""
+    held: dict[int, list[np.ndarray]] = field(default_factory=dict)
+    """By transfer, what its callback gave: an entry for each replica that has yet to take it."""
 
     def place(self, transfer: int, lane: int) -> tuple[Any, slice]:
         """The flattened buffer, and this transfer's part of it. The transfers wrap round."""
@@ -80,6 +83,8 @@ def _filled(buffer: np.ndarray, returned: Any, type: Any, what: str) -> np.ndarr
 
 
 class HostIO:
+    """Keeps what the user connected, and answers the replicas' requests while a program runs."""
+
     def __init__(self, replicas: int) -> None:
         self._replicas = replicas
         self._connections: dict[str, _StreamEnd] = {}
@@ -136,6 +141,7 @@ class HostIO:
         self._functions[function.handle, replica] = function, callback
 
     def check(self, need: DataStream | HostFunction, tensors: Sequence[Tensor]) -> None:
+        """Refuse a stream or a host function that is not connected for every replica."""
         if isinstance(need, HostFunction):
             missing = [r for r in range(self._replicas) if (need.handle, r) not in self._functions]
             remedy = "connect_host_function"
@@ -157,13 +163,22 @@ class HostIO:
             connection.held.clear()
 
     def serve(self, request: tuple[Any, ...]) -> Any:
+        """Answer a `Replica.ask_host`. A request is an action, the replica's number and the arguments."""
+        action, *arguments = request
+        actions: dict[str, Callable[..., Any]] = {
+            "fetch": self._fetch,
+            "deliver": self._deliver,
+            "call": self._call,
+            "print": self._print,
+        }
         try:
-            return getattr(self, f"_{request[0]}")(*request[1:])
+            return actions[action](*arguments)
         except Exception as error:
             self.failure = self.failure or error
             raise
 
     def _next(self, handle: str, replica: int) -> tuple[_StreamEnd, int, int]:
+        """Count a transfer. Returns the connection, the transfer's number and the replica's lane."""
         connection = self._connections[handle]
         connection.transfers[replica] += 1
         return connection, connection.transfers[replica] - 1, replica % connection.lanes
@@ -176,13 +191,10 @@ class HostIO:
             return device_values(flat[part], stream.type, str(stream)), connection.metadata
         if transfer not in held:
             buffer = np.zeros(stream.size, stream.type.dtype)
-            held[transfer] = [
-                _filled(buffer, connection.callbacks[lane](buffer), stream.type, str(stream)),
-                0,
-            ]
-        values = held[transfer][0]
-        held[transfer][1] += 1
-        if held[transfer][1] * connection.lanes == self._replicas:
+            values = _filled(buffer, connection.callbacks[lane](buffer), stream.type, str(stream))
+            held[transfer] = [values] * (self._replicas if stream.broadcast else 1)
+        values = held[transfer].pop()
+        if not held[transfer]:
             del held[transfer]
         return values, connection.metadata
 

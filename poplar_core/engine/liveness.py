@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from poplar_core.programs.protocol import Program, Sequence
 from poplar_core.tensors.bases import Variable
@@ -33,8 +33,8 @@ class _Lifetime:
     branch: _Scope
     written: list[Region] | None
     """What has been written so far, while that may not be all of it."""
-    loops: list[_Scope] = field(default_factory=list)
-    """Loops that use it and began after it was written, which it must outlast."""
+    loop: _Scope | None = None
+    """The outermost loop around its last use that began after it was written. It must outlast that."""
 
 
 class Liveness:
@@ -91,7 +91,8 @@ class Liveness:
             return None
         value = visible[-1]
         value.end = len(self.order) - 1
-        value.loops = [loop for loop in self._loops if loop.start > value.start][:1] if self._loops else []
+        if self._loops:
+            value.loop = next((loop for loop in self._loops if loop.start > value.start), None)
         return value
 
     def _read(self, variable: Variable) -> None:
@@ -122,7 +123,7 @@ def _merged(values: list[_Lifetime]) -> list[Range]:
     ranges: list[Range] = []
     for value in values:
         start = value.start
-        end = max([value.end, *(loop.end or 0 for loop in value.loops)])
+        end = max(value.end, value.loop.end or 0) if value.loop else value.end
         if ranges and start <= ranges[-1][1]:
             start, earlier = ranges.pop()
             end = max(end, earlier)

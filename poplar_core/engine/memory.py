@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,21 @@ if TYPE_CHECKING:
 __all__ = ["MemoryAccount"]
 
 
+class _FullestTile(NamedTuple):
+    nbytes: float
+    tile: int
+    position: int
+    """Of the step, in the program's order. It is -1 before any step."""
+    unused: list[Variable]
+    """A variable that no program uses, if that is what fills the tile."""
+
+
 class MemoryAccount:
     """Follows the steps in order. Code, stacks and alignment are not counted."""
 
     def __init__(self, graph: Graph, liveness: Liveness) -> None:
-        self._mappings, self._liveness = graph.contents.mappings, liveness
+        self._mappings = graph.contents.mappings
+        self._liveness = liveness
         self._limit = graph.target.bytes_per_tile
         self._live = np.zeros(graph.target.num_tiles)
         self._born: dict[int, list[Variable]] = defaultdict(list)
@@ -36,7 +46,8 @@ class MemoryAccount:
         self.lasting = self._live.astype(np.int64)
         """The bytes on each tile that are always live."""
         self._peak = self._live.copy()
-        self._worst: tuple[float, int, int, list[Variable]] = (self._limit, 0, 0, [])
+        self._fullest: _FullestTile | None = None
+        """The worst case so far, if any tile has been too full."""
         self._note(self._live, -1, [])
         # What no program uses would be dropped, so each need only fit on its own.
         for variable in self._mappings.variables:
@@ -56,10 +67,11 @@ class MemoryAccount:
     def _note(self, used: np.ndarray, position: int, unused: list[Variable]) -> None:
         np.maximum(self._peak, used, out=self._peak)
         tile = int(used.argmax())
-        if used[tile] > self._worst[0]:
-            self._worst = used[tile], tile, position, unused
+        if used[tile] > (self._fullest.nbytes if self._fullest else self._limit):
+            self._fullest = _FullestTile(used[tile], tile, position, unused)
 
     def step(self, position: int, temporary_bytes: PerTile) -> None:
+        """Count the step at this position of the program's order. Call it for each, in that order."""
         for variable in self._born.get(position, ()):
             self._count(variable, 1)
         self._note(self._live + temporary_bytes, position, [])
@@ -68,9 +80,9 @@ class MemoryAccount:
 
     def shortage(self) -> str | None:
         """What is wrong with the fullest tile, if it is too full."""
-        used, tile, position, unused = self._worst
-        if used <= self._limit:
+        if self._fullest is None:
             return None
+        used, tile, position, unused = self._fullest
         ranges = self._liveness.ranges
         tiles = len(self._live)
         live = [v for v, lives in ranges.items() if any(start <= position <= end for start, end in lives)]

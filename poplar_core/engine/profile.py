@@ -45,7 +45,7 @@ class VariableProfile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GraphProfile:
-    """Of any one replica."""
+    """What the graph holds, and the memory of each tile. It is the same for every replica."""
 
     target: Target
     replicas: int
@@ -158,7 +158,7 @@ class ProfiledRuns:
 def _execution(
     target: Target, replicas: list[int], ran: list[tuple[StepTime, int]], seconds: float
 ) -> Execution:
-    """From each step and how many times it ran."""
+    """`ran` has each step with how many times it ran, and `seconds` is the runs' time in all."""
     steps = []
     busy = np.zeros((target.num_ipus, len(_KINDS)))
     for step, count in ran:
@@ -191,7 +191,7 @@ class Profile(Displayed):
 
     @property
     def steps(self) -> list[StepProfile]:
-        """Replica 0's."""
+        """The steps that replica 0 ran."""
         return self.executions[0].steps if self.executions else []
 
     @property

@@ -31,7 +31,7 @@ class BlockRecorder:
         self._next_look = _FIRST_LOOK
 
     def take(self) -> Record:
-        """The record so far. The keeper starts a new one."""
+        """Give the record so far, and start a new one."""
         record = tuple(self._entries)
         self._entries.clear()
         self._next_look = _FIRST_LOOK

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -36,8 +37,10 @@ __all__ = ["Session"]
 
 T = TypeVar("T")
 
+_NOT_LOADED = "it is not loaded; call engine.load(device)"
 
-def find(table: Mapping[str, T], handle: Any, kind: str) -> T:
+
+def _find(table: Mapping[str, T], handle: Any, kind: str) -> T:
     """By its handle, which must be spelt exactly, or by the object that the graph gave for it."""
     handle = getattr(handle, "handle", handle)
     if handle not in table:
@@ -66,6 +69,8 @@ def _fill(out: np.ndarray | None, values: np.ndarray, what: str) -> None:
 
 
 class Session:
+    """The part of an `Engine` that loads it, connects its streams, and moves tensors in and out."""
+
     def __init__(self, executable: Executable, options: Options) -> None:
         self.executable = executable
         self.replicas = executable.replicas
@@ -74,7 +79,8 @@ class Session:
         self._device: Device | None = None
         self._key = ""
         self._free: Callable[[], object] = lambda: None
-        self._unusable: str | None = "it is not loaded; call engine.load(device)"
+        self._unusable: str | None = _NOT_LOADED
+        """Why it cannot run or be read, if it cannot."""
 
     def load(self, device: Device) -> None:
         """Put the executable on a device, with every tensor at its initial value.
@@ -102,7 +108,8 @@ class Session:
     def close(self) -> None:
         """Give up the tensors, as collecting the engine would. It can be loaded again."""
         self._free()
-        self._device, self._unusable = None, "it is not loaded; call engine.load(device)"
+        self._device = None
+        self._unusable = _NOT_LOADED
 
     def serialize_executable(self, out: File) -> None:
         """As `Executable.serialize`."""
@@ -120,7 +127,7 @@ class Session:
         return self._device
 
     def _change(self, doing: str, host_call: Callable[..., T], arguments: Sequence[Any]) -> list[T]:
-        """If this fails, some replicas may have done it and others not, so nothing may be read after."""
+        """Run something that changes the replicas. If it fails some may have done it, so none may be read."""
         device = self._ready(doing)
         self._unusable = "it is running"
         try:
@@ -162,7 +169,7 @@ class Session:
         metadata
             For FP8, the format and scale of the codes. It may also come before `buffer`.
         """
-        self._host.connect_buffer(find(self.executable.streams, handle, "stream"), buffer, metadata)
+        self._host.connect_buffer(_find(self.executable.streams, handle, "stream"), buffer, metadata)
 
     @optional_argument(2, "replica", lambda rest: len(rest) > 1)
     def connect_stream_to_callback(
@@ -178,14 +185,14 @@ class Session:
         `callback(buffer)` is called for each transfer. It reads the buffer of a stream to the host. For a
         stream to the device it fills the buffer, or returns the values.
         """
-        stream = find(self.executable.streams, handle, "stream")
+        stream = _find(self.executable.streams, handle, "stream")
         self._host.connect_callback(stream, replica, callback, metadata)
 
     def connect_host_function(
         self, handle: str | HostFunction, replica: int, callback: Callable[..., Any]
     ) -> None:
         """`callback(inputs, outputs)` is given two lists of arrays. It fills the outputs, or returns them."""
-        function = find(self.executable.host_functions, handle, "host function")
+        function = _find(self.executable.host_functions, handle, "host function")
         self._host.connect_function(function, self._replica(replica), callback)
 
     @optional_argument(2, "metadata", lambda rest: len(rest) > 1)
@@ -204,7 +211,7 @@ class Session:
         PoplarOverflowError
             If a value would change by more than ordinary rounding.
         """
-        tensor = find(self.executable.host_writes, handle, "host write")
+        tensor = _find(self.executable.host_writes, handle, "host write")
         replicas = self.replicas
         if not (isinstance(metadata, QuarterMetadata) if tensor.has_metadata() else metadata is None):
             wanted = "a QuarterMetadata and then uint8 codes" if tensor.has_metadata() else "its data alone"
@@ -238,7 +245,7 @@ class Session:
         A new array. Its first axis is the replica, unless one replica was asked for. FP8 comes as
         (metadata, uint8 codes), with a list of metadata if all replicas are read.
         """
-        tensor = find(self.executable.host_reads, handle, "host read")
+        tensor = _find(self.executable.host_reads, handle, "host read")
         if isinstance(replica, np.ndarray) and replica.ndim:
             replica, out = None, replica
         argument = (self._key, handle, None if replica is None else self._replica(replica))
@@ -257,9 +264,9 @@ class Session:
             )
 
     def _remote_row(self, handle: str, row: int) -> RemoteBuffer:
-        buffer = find(self.executable.remote_buffers, handle, "remote buffer")
+        buffer = _find(self.executable.remote_buffers, handle, "remote buffer")
         self._check_backed(buffer, runtime_options(self._options, None, "POPLAR_RUNTIME_OPTIONS"))
-        if row not in range(buffer.repeats):
+        if not isinstance(row, Integral) or row not in range(buffer.repeats):
             raise PoplarIndexError(f"{buffer} has no row {row!r}")
         return buffer
 

@@ -33,6 +33,8 @@ def _concat_axis(tensor: Tensor) -> int | None:
 
 
 class Storage:
+    """The memory of replica number `index`, read and written through tensors."""
+
     def __init__(self, index: int, buffers: Mapping[Variable, np.ndarray]) -> None:
         """`buffers` are bytes for variables that share memory or are sent. The rest get theirs when used."""
         self.index = index

@@ -31,5 +31,5 @@ class Graph(Variables, Codelets, HostLinks, Description):
     """
 
     def add_function(self, program: Program) -> Function:
-        """It takes a copy, so fill the program first."""
+        """Make a program into a function, which `Call` runs. It takes a copy, so fill the program first."""
         return Function(Sequence(program))

@@ -94,6 +94,8 @@ def _estimate(vertex: VertexRef, cycles: Any, flops: Any = 0) -> tuple[int, int]
 
 
 class Codelets(Tiles):
+    """The part of a `Graph` that holds vertices."""
+
     def add_codelets(self, *sources: Any) -> None:
         """Make kinds of vertex known to the graph by name.
 
@@ -184,7 +186,10 @@ class Codelets(Tiles):
         return vertex
 
     def connect(self, field: FieldRef | FieldEntry, tensor: Any) -> None:
-        """To a tensor; a VectorList to a list of them or a matrix's rows; an Input to plain values too."""
+        """Connect a vertex's field to a tensor.
+
+        A VectorList takes a list of tensors, or a matrix for its rows. An Input also takes plain values.
+        """
         if not isinstance(field, FieldRef | FieldEntry):
             raise GraphConnectionError(f'connect needs a field first, such as vertex["out"], not {field!r}')
         field.connect(tensor)
@@ -209,7 +214,7 @@ class Codelets(Tiles):
         self.contents.estimators[self._codelet(codelet).__name__] = estimator
 
     def get_perf_estimate(self, vertex: VertexRef) -> tuple[int, int]:
-        """Cycles and FLOPs."""
+        """A vertex's cycles and FLOPs: those that were set, or else what its codelet's estimator gives."""
         if vertex.estimate is not None:
             return vertex.estimate
         if (estimator := self.contents.estimators.get(vertex.codelet.__name__)) is None:
@@ -218,4 +223,5 @@ class Codelets(Tiles):
         return _estimate(vertex, *estimate) if isinstance(estimate, tuple) else _estimate(vertex, estimate)
 
     def get_max_vertex_field_value(self, codelet: str | type[Vertex], field: str) -> Any:
+        """The greatest value that a codelet's field can hold."""
         return type_limits(VertexRef(self._codelet(codelet), "", 0)[field].field.type)[1]

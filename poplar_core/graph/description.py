@@ -29,14 +29,16 @@ def _variables_of(vertex: VertexRef, field: str) -> list[Variable]:
 
 def _outline(program: Program) -> list[Any]:
     """The names of its steps. One that runs others comes with theirs."""
-    return [
-        {"step": step.name, "runs": [_outline(body) for body in inner]} if inner else step.name
-        for step in Sequence(program)
-        for inner in [(*step.bodies, *step.branches)]
-    ]
+    outline: list[Any] = []
+    for step in Sequence(program):
+        inner = [_outline(body) for body in (*step.bodies, *step.branches)]
+        outline.append({"step": step.name, "runs": inner} if inner else step.name)
+    return outline
 
 
 class Description(Tiles):
+    """The part of a `Graph` that writes it out."""
+
     @optional_argument(2, "programs", is_a(list | tuple))
     def serialize(
         self,

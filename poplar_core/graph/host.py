@@ -1,14 +1,15 @@
 """Adding the ways in and out of a graph: host reads and writes, streams, remote buffers, host functions."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, TypeVar
 
-from poplar_core.errors import StreamConnectionError
+from poplar_core.errors import StreamConnectionError, TensorCreationError
 from poplar_core.graph.tiles import Tiles
 from poplar_core.options import Option, Options, enum_member, integer, parse_options, text
 from poplar_core.streams import DataStream, HostFunction, RemoteBuffer, ReplicatedStreamMode
 from poplar_core.tensors.tensor import Tensor, as_shape
-from poplar_core.types import as_type
+from poplar_core.types import Type, as_type
 
 __all__ = ["HostLinks"]
 
@@ -29,22 +30,33 @@ def _register(table: dict[str, T], handle: str, value: T, kind: str) -> T:
     return value
 
 
+def _elements(type: Any, count: Any, what: str) -> tuple[Type, int]:
+    """A type and a number of elements, checked."""
+    if not isinstance(count, Integral) or count < 0:
+        raise TensorCreationError(f"{what} needs a whole number of elements from 0 up, not {count!r}")
+    return as_type(type), int(count)
+
+
 class HostLinks(Tiles):
+    """The part of a `Graph` that connects it to the host."""
+
     def create_host_write(self, handle: str, tensor: Tensor, rearrange_on_host: bool = False) -> None:
         """Let `engine.write_tensor(handle, data)` write this tensor."""
-        self.layout(tensor)
+        self.layout(tensor)  # Refuses what is not a tensor of this graph.
         if not tensor.is_parallel_writeable():
             raise StreamConnectionError(f"the host cannot write {tensor}: it holds constants or aliases")
         _register(self.contents.host_writes, handle, tensor, "host write")
 
     def create_host_read(self, handle: str, tensor: Tensor, rearrange_on_host: bool = False) -> None:
         """Let `engine.read_tensor(handle)` read this tensor."""
-        self.layout(tensor)
+        self.layout(tensor)  # Refuses what is not a tensor of this graph.
         _register(self.contents.host_reads, handle, tensor, "host read")
 
-    def _add_stream(self, handle: str, type: Any, size: int, options: Options, *way: Any) -> DataStream:
+    def _add_stream(
+        self, handle: str, type: Any, size: int, options: Options, *, to_device: bool, broadcast: bool
+    ) -> DataStream:
         parse_options(_STREAM_OPTIONS, options, owner="stream")
-        stream = DataStream(handle, as_type(type), as_shape(size, f"stream {handle!r}")[0], *way)
+        stream = DataStream(handle, *_elements(type, size, f"stream {handle!r}"), to_device, broadcast)
         return _register(self.contents.streams, handle, stream, "stream")
 
     def add_host_to_device_fifo(
@@ -65,13 +77,13 @@ class HostLinks(Tiles):
             REPLICATE gives each replica its own data, and BROADCAST gives all of them the same.
         """
         broadcast = enum_member(ReplicatedStreamMode, mode) is ReplicatedStreamMode.BROADCAST
-        return self._add_stream(handle, type, num_elements, options, True, broadcast)
+        return self._add_stream(handle, type, num_elements, options, to_device=True, broadcast=broadcast)
 
     def add_device_to_host_fifo(
         self, handle: str, type: Any, num_elements: int, options: Options = None
     ) -> DataStream:
         """A stream that `Copy(tensor, stream)` writes, `num_elements` at a time from each replica."""
-        return self._add_stream(handle, type, num_elements, options, False, False)
+        return self._add_stream(handle, type, num_elements, options, to_device=False, broadcast=False)
 
     def add_remote_buffer(
         self,
@@ -90,7 +102,8 @@ class HostLinks(Tiles):
     def add_host_function(
         self, handle: str, inputs: Sequence[tuple[Any, int]], outputs: Sequence[tuple[Any, int]]
     ) -> HostFunction:
-        """Each argument is a type and a number of elements."""
-        ins, outs = (tuple((as_type(type), size) for type, size in side) for side in (inputs, outputs))
+        """A function on the host, which `Call` runs. Each input and output is (type, number of elements)."""
+        what = f"an argument of host function {handle!r}"
+        ins, outs = (tuple(_elements(type, size, what) for type, size in side) for side in (inputs, outputs))
         function = HostFunction(handle, ins, outs)
         return _register(self.contents.host_functions, handle, function, "host function")

@@ -56,6 +56,8 @@ def even_starts(size: int, grain: int, least: int, most_parts: int) -> np.ndarra
 
 
 class Tiles:
+    """The part of a `Graph` that knows its tiles, and what lies on each. The other parts build on it."""
+
     def __init__(self, target: Any, replication_factor: int = 1) -> None:
         """`target` may be a device. Each replica gets an equal share of its IPUs."""
         whole = getattr(target, "target", target)
@@ -114,7 +116,9 @@ class Tiles:
                 )
         graph = copy.copy(self)
         graph.target = self.target.create_virtual_target(ipus, len(tiles) // ipus)
-        graph.tiles, graph._top_level, graph._cache = self.tiles[tiles], self.top_level, {}
+        graph.tiles = self.tiles[tiles]
+        graph._top_level = self.top_level
+        graph._cache = {}
         return graph
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -140,8 +144,7 @@ class Tiles:
     def traffic(self, source: Tensor, destination: Tensor) -> TileTraffic:
         """What it takes to bring each element of `source` to the tile of its counterpart."""
         repeats = source.size // source.window.distinct() if source.size else 1
-        key = self.layout(source), self.layout(destination), source.type.size, repeats
-        return self._traffic(*key)
+        return self._traffic(self.layout(source), self.layout(destination), source.type.size, repeats)
 
     def make_layout(self, size: int, starts: Any, tiles: Any) -> TileLayout:
         """Intervals that begin at these rising starts, the first of them 0, on these tiles of this graph."""
@@ -208,14 +211,16 @@ class Tiles:
         return TileLayout.on_tile(tensor.size, UNMAPPED).painted([(starts, ends, self.tiles[tiles])])
 
     def get_tile_mapping(self, what: Tensor | VertexRef, require_complete: bool = True) -> Any:
-        """A vertex's tile, or a tensor's TileMapping."""
+        """A vertex's tile, or for each tile the intervals of a flattened tensor that lie there.
+
+        Without `require_complete`, what is not on this graph's tiles is left out, or for a vertex is -1.
+        """
         layout = TileLayout.on_tile(1, what.tile) if isinstance(what, VertexRef) else self.layout(what)
         if require_complete and not np.isin(layout.tiles, self.tiles).all():
             raise InvalidTileMapping(f"{what} is not wholly mapped to this graph's tiles")
-        mapping = self.list_intervals(layout)
         if isinstance(what, VertexRef):
-            return next((tile for tile, intervals in enumerate(mapping) if intervals), UNMAPPED)
-        return mapping
+            return next(iter(np.flatnonzero(self.tiles == what.tile).tolist()), UNMAPPED)
+        return self.list_intervals(layout)
 
     def get_sorted_contiguous_regions(
         self, tensor: Tensor, regions: Sequence[tuple[int, int]]

@@ -45,6 +45,8 @@ _is_metadata = is_a(Tensor | QuarterMetadata)
 
 
 class Variables(Tiles):
+    """The part of a `Graph` that makes tensors."""
+
     def _add(self, type: Type, shape: Any, context: Context, metadata: Any, **facts: Any) -> Tensor:
         name = debug_name(context) or f"variable {len(self.contents.mappings)}"
         sizes = as_shape(shape, f"'{name}'")
@@ -178,14 +180,17 @@ class Variables(Tiles):
             model = tensor[tuple(slice(None if stride else 1) for stride in tensor.window.strides)]
         result = self._add(tensor.type if type is None else as_type(type), model.shape, name, metadata)
         self.contents.mappings.set(result, self.layout(model))
-        return result.broadcast_to(tensor.shape)
+        return result if model is tensor else result.broadcast_to(tensor.shape)
 
     def set_initial_value(self, what: Tensor | FieldRef, value: Any) -> None:
-        """What a tensor holds when the engine is loaded, or a vertex's field, which saturates."""
+        """Say what a tensor, or a vertex's `Field`, holds when the engine is loaded.
+
+        A value that is too large for an integer field becomes its limit. For a tensor it is an error.
+        """
         if isinstance(what, FieldRef):
             what.set_initial_value(value)
             return
-        self.layout(what)
+        self.layout(what)  # Refuses what is not a tensor of this graph.
         if not what.is_parallel_writeable():
             raise TensorCreationError(f"{what} holds constants or aliases, so it takes no initial value")
         metadata = self._initial_metadata(what.get_metadata()) if what.has_metadata() else None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gclsim_core.errors import InputError
+from gclsim_core.names import letters
 
 __all__ = [
     "F143",
@@ -110,8 +111,11 @@ FORMATS = {
 }
 F143, F152 = FORMATS["f143"], FORMATS["f152"]
 
+_BY_TYPE_NAME = {row.array_type.split(".")[1]: row for row in FORMATS.values()}
 _BY_NAME = {
-    name: row for row in FORMATS.values() for name in (row.name, row.array_type.split(".")[1], *row.aliases)
+    letters(name): row
+    for its_type, row in _BY_TYPE_NAME.items()
+    for name in (row.name, its_type, *row.aliases)
 }
 _NUMPY_NAMES = [
     "bool",
@@ -122,20 +126,16 @@ _NUMPY_NAMES = [
 # Poplar's meaning wins where numpy has the same word: "float" and "int" have 32 bits.
 _WIDE_NAMES = {name: name for name in _NUMPY_NAMES} | {
     "float": "float32", "fp32": "float32", "single": "float32", "double": "float64", "fp64": "float64",
-    "char": "int8", "signed_char": "int8", "short": "int16", "int": "int32", "longlong": "int64",
-    "long_long": "int64", "unsigned_char": "uint8", "unsigned_short": "uint16", "unsigned_int": "uint32",
-    "unsigned": "uint32", "uint": "uint32", "unsigned_longlong": "uint64", "unsigned_long_long": "uint64",
+    "char": "int8", "signedchar": "int8", "short": "int16", "int": "int32", "longlong": "int64",
+    "unsignedchar": "uint8", "unsignedshort": "uint16", "unsignedint": "uint32", "unsigned": "uint32",
+    "uint": "uint32", "unsignedlonglong": "uint64",
 }  # fmt: skip
-
-
-def _spelling(name: str) -> str:
-    return "_".join(name.lower().replace("-", " ").split())
 
 
 def as_dtype(kind: Any) -> np.dtype:
     """The array type meant by a dtype, a format, or numpy's, Poplar's or a format's name in any case."""
     if isinstance(kind, str):
-        name = _spelling(kind)
+        name = letters(kind)
         if name in _WIDE_NAMES:
             return np.dtype(_WIDE_NAMES[name])
         if name in _BY_NAME:
@@ -153,7 +153,7 @@ def as_dtype(kind: Any) -> np.dtype:
 
 def is_narrow(dtype: Any) -> bool:
     """Whether this is one of FORMATS, whose arithmetic goes through `decode` and `encode`."""
-    return (dtype if isinstance(dtype, np.dtype) else as_dtype(dtype)).type.__name__ in _BY_NAME
+    return (dtype if isinstance(dtype, np.dtype) else as_dtype(dtype)).type.__name__ in _BY_TYPE_NAME
 
 
 def float_format(kind: Any) -> FloatFormat:
@@ -161,9 +161,9 @@ def float_format(kind: Any) -> FloatFormat:
     if isinstance(kind, FloatFormat):
         return kind
     if isinstance(kind, str):
-        name = _spelling(kind)
+        found = _BY_NAME.get(letters(kind))
     else:
-        name = (kind if isinstance(kind, np.dtype) else as_dtype(kind)).type.__name__
-    if name not in _BY_NAME:
+        found = _BY_TYPE_NAME.get((kind if isinstance(kind, np.dtype) else as_dtype(kind)).type.__name__)
+    if found is None:
         raise InputError(f"'{kind}' is not a narrow float format; those are {', '.join(FORMATS)}")
-    return _BY_NAME[name]
+    return found

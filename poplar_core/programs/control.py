@@ -51,7 +51,8 @@ class _Test(Program):
             raise ControlProgramError(f"{name} needs a tensor of one element to decide by, not {scalar!r}")
         if scalar.type.requires_metadata:
             raise PoplarTypeError(f"{name} cannot decide by {scalar}; cast it first")
-        self.name, self.reads = name, (scalar,)
+        self.name = name
+        self.reads = (scalar,)
 
     def value(self, replica: Replica) -> Any:
         return replica.read(self.reads[0]).item()
@@ -78,12 +79,13 @@ class Repeat(Program):
 
 
 class Loop(Program):
-    """For ever: until an Abort, or an exception in a stream's callback."""
+    """Runs `body` until an Abort, or an exception in a stream's callback, stops the program."""
 
     loops = True
 
     def __init__(self, body: Program, debug_context: Context = None) -> None:
-        self.name, self.bodies = debug_name(debug_context, "Loop"), (Sequence(body),)
+        self.name = debug_name(debug_context, "Loop")
+        self.bodies = (Sequence(body),)
 
     def run(self, replica: Replica) -> None:
         while True:
@@ -101,7 +103,8 @@ class RepeatWhileTrue(Program):
     ) -> None:
         self.name = debug_name(debug_context, type(self).__name__)
         self._test = _Test(predicate, self.name)
-        self.bodies, self.branches = (Sequence(condition, self._test),), (Sequence(body),)
+        self.bodies = (Sequence(condition, self._test),)
+        self.branches = (Sequence(body),)
         self._test.decides = (*self.bodies, *self.branches)
 
     def run(self, replica: Replica) -> None:
@@ -131,7 +134,7 @@ class If(_Test):
         self.branches = self.decides = (Sequence(then), Sequence(otherwise or ()))
 
     def run(self, replica: Replica) -> None:
-        replica.run(self.branches[not self.value(replica)])
+        replica.run(self.branches[0 if self.value(replica) else 1])
 
 
 class Switch(_Test):
@@ -150,7 +153,8 @@ class Switch(_Test):
         if control.type not in (INT, UNSIGNED_INT):
             raise PoplarTypeError(f"{self.name} needs an int or unsigned int to decide by, not {control}")
         self._cases: dict[int, Sequence] = {}
-        self.added, self._bounded = [], False
+        self._bounded = False
+        self.added = []
         self.branches = (Sequence(default or ()),)
         for value, body in cases.items() if isinstance(cases, Mapping) else cases:
             self.add(value, body)
@@ -159,7 +163,7 @@ class Switch(_Test):
     def switch_with_bounds_checking(
         cls, control: Tensor, cases: Any = (), debug_context: Context = None
     ) -> Switch:
-        """A value with no case is an error."""
+        """A Switch with no default, for which a value that has no case is an error."""
         switch = cls(control, cases, None, debug_context)
         switch._bounded = True
         return switch
@@ -175,8 +179,8 @@ class Switch(_Test):
 
     def steps(self) -> Iterable[Program]:
         frozen = copy.copy(self)
-        frozen._cases, frozen.branches = dict(self._cases), (self.branches[0], *self._cases.values())
-        frozen.decides = frozen.branches
+        frozen._cases = dict(self._cases)
+        frozen.branches = frozen.decides = (self.branches[0], *self._cases.values())
         frozen.added = list(self.added)
         return (frozen,)
 
@@ -198,7 +202,8 @@ class Function:
 
 class _FunctionCall(Program):
     def __init__(self, function: Function, debug_context: Context = None) -> None:
-        self.name, self.bodies = debug_name(debug_context, "Call"), (function.body,)
+        self.name = debug_name(debug_context, "Call")
+        self.bodies = (function.body,)
 
     def run(self, replica: Replica) -> None:
         replica.run(self.bodies[0])
@@ -245,7 +250,8 @@ class Abort(Program):
     """Stops the program with an error."""
 
     def __init__(self, message: str = "", debug_context: Context = None) -> None:
-        self.name, self.message = debug_name(debug_context, "Abort"), message
+        self.name = debug_name(debug_context, "Abort")
+        self.message = message
 
     def run(self, replica: Replica) -> None:
         raise ApplicationRuntimeError(": ".join(filter(None, ("the program aborted", self.message))))
@@ -267,4 +273,5 @@ class WriteUndef(Program):
     """Says that the values are no longer needed, so that their memory is free until this point."""
 
     def __init__(self, tensor: Tensor, debug_context: Context = None) -> None:
-        self.name, self.writes = debug_name(debug_context, "WriteUndef"), (as_tensor(tensor, "WriteUndef"),)
+        self.name = debug_name(debug_context, "WriteUndef")
+        self.writes = (as_tensor(tensor, "WriteUndef"),)

@@ -46,7 +46,10 @@ class _Fetch:
 
 
 class CrossReplicaCopy(Program):
-    """`replica_map` takes each sender to its receiver. Every source is read before any write."""
+    """Copies `source` on each replica to `destination` on another. All are read before any is written.
+
+    `replica_map` is {sender: receiver}. Each replica must send once and receive once, and none to itself.
+    """
 
     is_collective = True
 
@@ -60,7 +63,8 @@ class CrossReplicaCopy(Program):
         check_copy(as_tensor(source, "CrossReplicaCopy"), as_tensor(destination, "CrossReplicaCopy"))
         if not isinstance(replica_map, Mapping) and np.shape(replica_map)[1:] != (2,):
             raise GraphReplicationError(f"CrossReplicaCopy needs {{sender: receiver}}, not {replica_map!r}")
-        self.name, self._map = debug_name(debug_context, "CrossReplicaCopy"), dict(replica_map)
+        self.name = debug_name(debug_context, "CrossReplicaCopy")
+        self._map = dict(replica_map)
         self.reads, self.writes = (source,), (destination,)
         if source.has_metadata():
             ours, theirs = source.get_metadata(), destination.get_metadata()
@@ -130,7 +134,10 @@ class CrossReplicaCopy(Program):
 
 
 class AssumeEqualAcrossReplicas(Program):
-    """Poplar takes this on trust. Here it is checked against replica 0, and takes no simulated time."""
+    """Says that a tensor is the same on every replica.
+
+    Poplar takes that on trust. Here it is checked against replica 0, which takes no simulated time.
+    """
 
     is_collective = True
 

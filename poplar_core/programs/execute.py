@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,11 @@ from poplar_core.errors import (
 )
 from poplar_core.graph.traffic import between_ipus
 from poplar_core.programs.protocol import Cost, Program, Sequence
-from poplar_core.tensors.bases import Variable
+from poplar_core.programs.vertex_conflicts import check_conflicts
 from poplar_core.tensors.layout import UNMAPPED
-from poplar_core.tensors.regions import Region, intervals, regions
 from poplar_core.tensors.tensor import Tensor
 from poplar_core.types import HALF
-from poplar_core.vertices import ComputeSet, InOut, MultiVertex, Vertex, VertexRef
+from poplar_core.vertices import ComputeSet, MultiVertex, Vertex, VertexRef
 
 if TYPE_CHECKING:
     from poplar_core.engine.replica import Replica
@@ -51,9 +50,9 @@ class Execute(Program):
         if self._set not in graph.contents.compute_sets[self._set.number : self._set.number + 1]:
             raise ControlProgramError(f"compute set '{self._set.name}' belongs to another graph")
         vertices = _Vertices(self.name, self._set.vertices, graph)
-        return (
-            _WithKernels(self.name, Sequence(vertices, self._set.kernels)) if self._set.kernels else vertices
-        )
+        if not self._set.kernels:
+            return vertices
+        return _WithKernels(self.name, Sequence(vertices, self._set.kernels))
 
 
 class _WithKernels(Program):
@@ -66,14 +65,26 @@ class _WithKernels(Program):
         replica.run(self.bodies[0])
 
 
-def _edges(vertices: list[VertexRef], role: str) -> list[tuple[int, Tensor]]:
-    return [
-        (number, tensor)
-        for number, vertex in enumerate(vertices)
-        for name, tensors in vertex.edges.items()
-        if getattr(vertex.fields[name], role)
-        for tensor in tensors
-    ]
+class _VertexEdge(NamedTuple):
+    """A tensor that a vertex is connected to, and the vertex's tile."""
+
+    tile: int
+    tensor: Tensor
+
+
+def _edges(vertices: list[VertexRef]) -> tuple[list[_VertexEdge], list[_VertexEdge]]:
+    """Those that are read, and those that are written. An InOut is in both."""
+    read: list[_VertexEdge] = []
+    written: list[_VertexEdge] = []
+    for vertex in vertices:
+        for name, tensors in vertex.edges.items():
+            field = vertex.fields[name]
+            edges = [_VertexEdge(vertex.tile, tensor) for tensor in tensors]
+            if field.is_read:
+                read += edges
+            if field.is_written:
+                written += edges
+    return read, written
 
 
 def _check_complete(vertex: VertexRef) -> None:
@@ -85,103 +96,61 @@ def _check_complete(vertex: VertexRef) -> None:
             raise GraphConnectionError(f"{vertex[name]} {remedy}")
 
 
-def _shared_edges(vertices: list[VertexRef]) -> set[tuple[int, Tensor]]:
-    """InOut edges to a tensor that an earlier vertex on the same tile has as an InOut too.
-
-    A tile's workers share its memory, and programs use this to have each work on its own part of one buffer.
-    """
-    owners: dict[tuple[Any, ...], int] = {}
-    repeats = set()
-    for number, vertex in enumerate(vertices):
-        for name, tensors in vertex.edges.items():
-            for tensor in tensors if isinstance(vertex.fields[name], InOut) else ():
-                if owners.setdefault((vertex.tile, tensor.base, tensor.window), number) != number:
-                    repeats.add((number, tensor))
-    return repeats
-
-
-def _check_conflicts(vertices: list[VertexRef], reads: list[Any], writes: list[Any]) -> None:
-    """What one vertex writes, no other may read or write, unless they share it as `_shared_edges` says."""
-    repeats = _shared_edges(vertices)
-    uses: dict[Variable, tuple[list[tuple[int, Region]], ...]] = defaultdict(lambda: ([], []))
-    for side, edges in enumerate((writes, reads)):
-        for number, tensor in edges:
-            if (number, tensor) not in repeats:
-                for region in regions(tensor):
-                    uses[region.variable][side].append((number, region))
-
-    def spans(found: list[tuple[int, Region]]) -> tuple[np.ndarray, ...]:
-        starts, ends, which = intervals([region for _, region in found])
-        return starts, ends, np.array([number for number, _ in found])[which]
-
-    def conflict(variable: Variable, element: int, writer: int, verb: str, other: int) -> Exception:
-        return GraphConnectionError(
-            f"{vertices[writer]} writes element {element} of '{variable.name}', which "
-            f"{vertices[other]} {verb} at the same time; put them in separate compute sets"
-        )
-
-    for variable, (written, read) in uses.items():
-        if not written:
-            continue
-        starts, ends, writers = spans(written)
-        for i in np.flatnonzero(starts[1:] < ends[:-1])[:1]:
-            raise conflict(variable, starts[i + 1], writers[i], "writes", writers[i + 1])
-        if not read:
-            continue
-        begins, stops, readers = spans(read)
-        first, last = np.searchsorted(ends, begins, "right"), np.searchsorted(starts, stops) - 1
-        changes = np.cumsum(np.diff(writers, prepend=0) != 0)
-        at = np.minimum(first, last)
-        foreign = (first <= last) & ((writers[at] != readers) | (changes[at] != changes[last]))
-        for i in np.flatnonzero(foreign)[:1]:
-            j = next(j for j in range(first[i], last[i] + 1) if writers[j] != readers[i])
-            raise conflict(variable, max(starts[j], begins[i]), writers[j], "reads", readers[i])
-
-
-def _cost(name: str, vertices: list[VertexRef], graph: Graph) -> Cost:
-    target, tiles = graph.target, graph.target.num_tiles
-    # Workers take turns, so a tile takes its busiest worker's cycles as many times over as it has workers.
-    workers: dict[int, list[float]] = defaultdict(lambda: [0.0] * target.workers)
+def _work(vertices: list[VertexRef], graph: Graph) -> tuple[np.ndarray, int]:
+    """Each tile's cycles, and the FLOPs of them all."""
+    workers = graph.target.workers
+    loads_by_tile: dict[int, list[float]] = defaultdict(lambda: [0.0] * workers)
     flops = 0
     for vertex in vertices:
         try:
-            cycles, work = graph.get_perf_estimate(vertex)
+            cycles, its_flops = graph.get_perf_estimate(vertex)
+            flops += its_flops
         except MissingPerfEstimate:
-            cycles, work = sum(tensor.size for edge in vertex.edges.values() for tensor in edge), 0
-        flops, loads = flops + work, workers[vertex.tile]
+            cycles = sum(tensor.size for edge in vertex.edges.values() for tensor in edge)
+        loads = loads_by_tile[vertex.tile]
         idlest = loads.index(min(loads))
-        for worker in range(len(loads)) if issubclass(vertex.codelet, MultiVertex) else [idlest]:
-            loads[worker] += cycles + VERTEX_OVERHEAD / target.workers
-    busy = np.zeros(tiles)
-    busy[list(workers)] = [max(loads) * target.workers for loads in workers.values()]
+        for worker in range(workers) if issubclass(vertex.codelet, MultiVertex) else [idlest]:
+            loads[worker] += cycles + VERTEX_OVERHEAD / workers
+    # Workers take turns, so a tile takes its busiest worker's cycles as many times over as it has workers.
+    busy = np.zeros(graph.target.num_tiles)
+    busy[list(loads_by_tile)] = [max(loads) * workers for loads in loads_by_tile.values()]
+    return busy, flops
 
-    def remote(role: str) -> np.ndarray:
-        """The vertex's tile, the data's tile and the bytes, wherever those tiles differ."""
-        edges = _edges(vertices, role)
-        layouts = [graph.layout(tensor) for _, tensor in edges]
-        facts = np.array([(vertices[n].tile, tensor.type.size) for n, tensor in edges], int).reshape(-1, 2)
-        here, size = np.repeat(facts, [len(layout.tiles) for layout in layouts], axis=0).T
-        there, elements = np.concatenate(
-            [np.zeros((2, 0), int), *((a.tiles, a.elements) for a in layouts)], 1
-        )
-        return np.array([here, there, elements * size])[:, here != there]
 
-    (reader, origin, fetched), (writer, home, stored) = remote("is_read"), remote("is_written")
-    senders, receivers, nbytes = np.r_[origin, writer], np.r_[reader, home], np.r_[fetched, stored]
-    exchanged = np.maximum(np.bincount(senders, nbytes, tiles), np.bincount(receivers, nbytes, tiles))
+def _remote_data(edges: list[_VertexEdge], graph: Graph) -> np.ndarray:
+    """Three rows: the vertex's tile, the data's tile and the bytes, wherever those two tiles differ."""
+    layouts = [graph.layout(edge.tensor) for edge in edges]
+    facts = np.array([(edge.tile, edge.tensor.type.size) for edge in edges], int).reshape(-1, 2)
+    here, size = facts.repeat([len(layout.tiles) for layout in layouts], axis=0).T
+    usage = [(layout.tiles, layout.elements) for layout in layouts]
+    there, elements = np.concatenate([np.zeros((2, 0), int), *usage], axis=1)
+    return np.array([here, there, elements * size])[:, here != there]
+
+
+def _cost(vertices: list[VertexRef], graph: Graph) -> Cost:
+    """Data on other tiles is brought to a temporary on the vertex's tile, or sent home from one."""
+    cycles, flops = _work(vertices, graph)
+    read, written = _edges(vertices)
+    reader, origin, fetched = _remote_data(read, graph)
+    writer, home, stored = _remote_data(written, graph)
+    nbytes = np.concatenate([fetched, stored])
+
+    def bytes_by_tile(of_fetched: np.ndarray, of_stored: np.ndarray) -> np.ndarray:
+        return np.bincount(np.concatenate([of_fetched, of_stored]), nbytes, len(cycles))
+
     return Cost(
-        cycles=busy,
-        exchange_bytes=exchanged,
-        temporary_bytes=np.bincount(np.r_[reader, writer], nbytes, tiles),
+        cycles=cycles,
+        exchange_bytes=np.maximum(bytes_by_tile(origin, writer), bytes_by_tile(reader, home)),
+        temporary_bytes=bytes_by_tile(reader, writer),
         flops=flops,
-        fetched=between_ipus(origin, reader, fetched, target),
-        stored=between_ipus(writer, home, stored, target),
+        fetched=between_ipus(origin, reader, fetched, graph.target),
+        stored=between_ipus(writer, home, stored, graph.target),
     )
 
 
 @contextmanager
 def _half_overflow(replica: Replica, fields: list[Any]) -> Iterator[None]:
-    """numpy's halves overflow to infinity, which a tile's never do. If that happens, put these right."""
+    """numpy's halves overflow to infinity, and a tile's do not. After an overflow, round `fields` anew."""
     overflows: list[str] = []
     mode: Literal["raise", "call"] = "raise" if replica.floating_point.oflo else "call"
     with np.errstate(over=mode, call=lambda kind, _: overflows.append(kind)):
@@ -192,27 +161,34 @@ def _half_overflow(replica: Replica, fields: list[Any]) -> Iterator[None]:
 
 
 class _Vertices(Program):
+    """The vertices of a compute set, as they were when the graph was compiled."""
+
     def __init__(self, name: str, vertices: list[VertexRef], graph: Graph) -> None:
         for vertex in vertices:
             _check_complete(vertex)
-        reads, writes = _edges(vertices, "is_read"), _edges(vertices, "is_written")
-        if len(vertices) > 1 or len(writes) > 1:
-            _check_conflicts(vertices, reads, writes)
-        self.name, self._vertices, self._workers = name, list(vertices), graph.target.workers
-        self.reads, self.writes = tuple(tensor for _, tensor in reads), tuple(tensor for _, tensor in writes)
+        read, written = _edges(vertices)
+        if len(vertices) > 1 or len(written) > 1:
+            check_conflicts(vertices)
+        self.name = name
+        self.reads = tuple([edge.tensor for edge in read])
+        self.writes = tuple([edge.tensor for edge in written])
+        self._vertices = list(vertices)
+        self._values = {vertex: dict(vertex.values) for vertex in vertices if vertex.values}
+        self._workers = graph.target.workers
         self._halves = {
             codelet: [name for name, f in codelet._fields.items() if f.is_written and f.type is HALF]
             for codelet in {vertex.codelet for vertex in vertices}
         }
 
     def cost(self, graph: Graph) -> Cost:
-        return _cost(self.name, self._vertices, graph)
+        return _cost(self._vertices, graph)
 
     def _instance(self, replica: Replica, vertex: VertexRef) -> tuple[Vertex, list[str]]:
         """The replica's own object for a vertex, and the edges that are copies, to be fetched each time."""
         instance: Any = vertex.codelet()
-        instance._arrays = {name: values.copy() for name, values in vertex.values.items()}
-        instance._store, instance._workers = replica.store, self._workers
+        instance._arrays = {name: values.copy() for name, values in self._values.get(vertex, {}).items()}
+        instance._store = replica.store
+        instance._workers = self._workers
         self._fetch(replica, vertex, instance, list(vertex.edges))
         copied = [name for name, edge in vertex.edges.items() if any(replica.view(t) is None for t in edge)]
         replica.state[vertex] = instance, copied
@@ -222,8 +198,9 @@ class _Vertices(Program):
         for name in names:
             field = vertex.fields[name]
             arrays = [replica.read(t).view() for t in vertex.edges[name]]
-            for array in () if field.is_written else arrays:
-                array.flags.writeable = False
+            if not field.is_written:
+                for array in arrays:
+                    array.flags.writeable = False
             instance._arrays[name] = arrays if field.rank == 2 else arrays[0]
 
     def _compute(self, vertex: VertexRef, instance: Vertex) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from poplar_core.streams import DataStream, HostFunction, RemoteBuffer
 if TYPE_CHECKING:
     from poplar_core.engine.replica import Replica
     from poplar_core.graph import Graph
+    from poplar_core.numbers import QuarterMetadata
     from poplar_core.tensors.tensor import Tensor
 
-__all__ = ["HOST_RATE", "HostCall", "RemoteCopy", "StreamCopy", "remote_rows"]
+__all__ = ["HOST_RATE", "HostCall", "RemoteCopy", "StreamCopy", "remote_metadata", "remote_rows"]
 
 HOST_RATE = 5.5e9  # Bytes/s from an IPU to the host through an IPU-M2000's gateway, as quoted for eX3.
 
@@ -36,7 +37,9 @@ class StreamCopy(_OffChip):
             way = "from the host, so cannot take" if stream.to_device else "to the host, so cannot fill"
             raise ControlProgramError(f"{stream} runs {way} {tensor}")
         check_copy(*((stream, tensor) if reading else (tensor, stream)))
-        self.name, self.needs, self._tensor = name, (stream,), tensor
+        self.name = name
+        self.needs = (stream,)
+        self._tensor = tensor
         self.reads, self.writes = ((), (tensor,)) if reading else ((tensor,), ())
 
     def run(self, replica: Replica) -> None:
@@ -52,9 +55,15 @@ class StreamCopy(_OffChip):
 
 
 def remote_rows(replica: Replica, buffer: RemoteBuffer) -> np.ndarray:
+    """The replica's own copy of a remote buffer, which starts as zeros."""
     if buffer not in replica.state:
         replica.state[buffer] = np.zeros((buffer.repeats, buffer.size), buffer.type.dtype)
     return replica.state[buffer]
+
+
+def remote_metadata(replica: Replica, buffer: RemoteBuffer) -> dict[int, QuarterMetadata]:
+    """By row, the FP8 metadata that a program wrote it with. Rows that the host wrote have none."""
+    return replica.state.setdefault((buffer, "metadata"), {})
 
 
 class RemoteCopy(_OffChip):
@@ -68,7 +77,10 @@ class RemoteCopy(_OffChip):
             check_copy(buffer, tensor, (size, tensor.size))
         else:
             check_copy(tensor, buffer, (tensor.size, size))
-        self.name, self.needs, self.tensor, self._offset = name, (buffer,), tensor, offset
+        self.name = name
+        self.needs = (buffer,)
+        self.tensor = tensor
+        self._offset = offset
         offsets = () if offset is None else (offset,)
         self.reads, self.writes = (offsets, (tensor,)) if reading else ((tensor, *offsets), ())
 
@@ -87,7 +99,7 @@ class RemoteCopy(_OffChip):
 
     def _move_metadata(self, replica: Replica, rows: list[int]) -> None:
         """FP8 rows remember how they were written. Those that the host wrote take the tensor's metadata."""
-        known = replica.state.setdefault((self.needs[0], "metadata"), {})
+        known = remote_metadata(replica, self.needs[0])
         if not self.writes:
             known.update(dict.fromkeys(rows, replica.metadata(self.tensor)))
             return
@@ -114,7 +126,7 @@ class HostCall(_OffChip):
                 raise ControlProgramError(f"{function} takes {list(wanted)}, not {list(tensors)}")
 
     def run(self, replica: Replica) -> None:
-        inputs: list[Any] = [replica.read(tensor) for tensor in self.reads]
+        inputs = [replica.read(tensor) for tensor in self.reads]
         outputs = replica.ask_host("call", self.needs[0].handle, inputs)
         for tensor, values in zip(self.writes, outputs, strict=True):
             replica.write(tensor, values.reshape(tensor.shape))

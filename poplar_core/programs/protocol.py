@@ -51,7 +51,10 @@ class Cost:
 
 
 class Program:
-    """A step never changes once made, and holds nothing of any one replica: all of them share it."""
+    """A step of a program, which says what it reads and writes, how it runs and what it costs.
+
+    A step never changes once made, and holds nothing of any one replica: all of them share it.
+    """
 
     name: str = ""
     reads: tuple[Tensor, ...] = ()
@@ -66,8 +69,9 @@ class Program:
     branches: tuple[Sequence, ...] = ()
     """Programs that it may run, after its bodies."""
     decides: tuple[Sequence, ...] = ()
-    """Programs that run or do not by what it reads. Their IPUs wait to hear."""
+    """Programs whose running depends on what it reads. Their IPUs wait for its answer."""
     loops: bool = False
+    """Whether it may run its bodies and branches more than once."""
     added: list[Program] | None = None
     """For a program with an `add` method, what it has been given so far."""
 
@@ -79,6 +83,7 @@ class Program:
         return Cost()
 
     def copy_maps(self, graph: Graph) -> Iterable[CopyMap]:
+        """The patterns of its copies between replicas, for pictures."""
         return ()
 
     def lower(self, graph: Graph) -> Program:
@@ -94,7 +99,7 @@ class Program:
 
 
 class Sequence(Program):
-    """A program is taken by value: adding to it later leaves earlier uses as they were."""
+    """Steps that run in order. It is taken by value: adding to it leaves earlier uses as they were."""
 
     added: list[Program]
 
@@ -111,6 +116,7 @@ class Sequence(Program):
         return vars(self) | {"_taken": []}  # Replicas have no use for it.
 
     def add(self, program: Any) -> None:
+        """Append a program, as it is now."""
         if not isinstance(program, Program):
             raise ControlProgramError(f"a Sequence holds programs, such as Copy and Execute, not {program!r}")
         if isinstance(program, Sequence):

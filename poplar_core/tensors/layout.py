@@ -1,4 +1,4 @@
-"""Tile mappings as values: immutable, so that tensors of one layout share one, and what is known of it."""
+"""Tile mappings as immutable values, so that tensors that are mapped alike can share one."""
 
 from __future__ import annotations
 
@@ -51,11 +51,12 @@ class TileLayout:
     """
 
     def __init__(self, size: int, usage: Pair, pieces: int, find: Callable[[], Pair], depth: int = 0) -> None:
+        """`find` works out the intervals. `depth` is how many other layouts it may have to ask in turn."""
         self.size = size
         self.tiles, self.elements = usage
         """The tiles in use, in rising order, and the elements on each."""
         self.pieces = pieces
-        """At least the number of intervals."""
+        """An upper bound on the number of intervals."""
         self._find: Callable[[], Pair] | None = find
         self._depth = depth
         self._views: dict[Window, TileLayout] = {}
@@ -101,6 +102,7 @@ class TileLayout:
         return counts
 
     def view(self, window: Window) -> TileLayout:
+        """The layout of a view of the tensor."""
         size = prod(window.shape)
         if size == self.size and window.is_contiguous():
             return self
@@ -117,18 +119,18 @@ class TileLayout:
         if distinct == self.size:
             tiles, elements = self.tiles, self.elements
         else:
-            (starts, tiles) = self.intervals
+            starts, tiles = self.intervals
             footprint = window.footprint()
             last = sum((n - 1) * stride for n, stride in footprint.merged()) + footprint.offset
-            low, high = np.searchsorted(starts, (footprint.offset, last), "right")
+            low, high = starts.searchsorted((footprint.offset, last), "right")
             if low == high:
                 return TileLayout.on_tile(size, int(tiles[low - 1]))
             below = footprint.count_below(np.append(starts[low - 1 : high], last + 1))
             tiles, elements = _sum_by_tile(tiles[low - 1 : high], np.diff(below))
 
         def find() -> Pair:
-            (edges, owners) = self.intervals
-            (runs, length) = window.runs()
+            edges, owners = self.intervals
+            runs, length = window.runs()
             run, edge, into = _cut(edges, runs, runs + length)
             return _tidy(run * length + into, owners[edge])
 
@@ -142,15 +144,17 @@ class TileLayout:
 
     @classmethod
     def join(cls, parts: Sequence[TileLayout], rows: int) -> TileLayout:
-        """Side by side, each cut into rows."""
+        """The layout of a `Joined`: these parts side by side, each cut into so many rows."""
         if len(parts) == 1:
             return parts[0]
         size = sum(part.size for part in parts)
 
         def find() -> Pair:
-            starts, tiles, left = [], [], 0
+            starts, tiles = [], []
+            left = 0
             for part in parts:
-                (edges, owners), width = part.intervals, part.size // rows
+                edges, owners = part.intervals
+                width = part.size // rows
                 row, edge, into = _cut(edges, np.arange(rows) * width, np.arange(1, rows + 1) * width)
                 starts.append(row * (size // rows) + left + into)
                 tiles.append(owners[edge])
@@ -164,12 +168,12 @@ class TileLayout:
         return cls(size, _sum_by_tile(tiles, elements), pieces, find, depth + 1)
 
     def placed(self, window: Window) -> tuple[np.ndarray, ...]:
-        """The starts, ends and tiles that this layout, given to a window, gives to what lies under it."""
+        """Where a view with this layout puts the elements under it: their intervals' starts, ends, tiles."""
         if len(self.tiles) == 1:
             starts, length = window.footprint().runs()
-            return starts, starts + length, np.full(len(starts), self.tiles[0])
-        (edges, owners) = self.intervals
-        (runs, length) = window.runs()
+            return starts, starts + length, self.tiles.repeat(len(starts))
+        edges, owners = self.intervals
+        runs, length = window.runs()
         positions = np.arange(len(runs)) * length
         run, edge, into = _cut(edges, positions, positions + length)
         starts = runs[run] + into

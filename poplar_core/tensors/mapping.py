@@ -24,6 +24,8 @@ def _inverse(window: Window) -> Window:
 
 
 class TileMappings:
+    """The layout of each variable. A stroke is a mapping of part of one, as `TileLayout.painted` takes."""
+
     def __init__(self) -> None:
         self._layouts: dict[Variable, TileLayout] = {}
         # Slices are mapped one at a time by the thousand, so they wait here and are applied together.

@@ -43,7 +43,7 @@ def locate(tensor: Tensor, positions: np.ndarray) -> Iterator[tuple[Variable, np
 
 
 def regions(tensor: Tensor) -> list[Region]:
-    """In no particular order. Two regions of one variable may overlap."""
+    """The elements that a tensor holds, in no particular order. Two regions of one variable may overlap."""
     base = tensor.base
     count = tensor.window.distinct()
     if not count:

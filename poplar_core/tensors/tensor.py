@@ -25,6 +25,7 @@ class UpsampleMethod(Enum):
 
 
 def as_shape(shape: Any, what: str, least: int = 0) -> tuple[int, ...]:
+    """A list of sizes, or one alone, as a tuple. `what` names its owner in the error."""
     try:
         sizes = tuple(map(as_index, shape)) if isinstance(shape, Iterable) else (as_index(shape),)
     except TypeError:
@@ -41,12 +42,15 @@ def as_tensor(given: Any, user: str) -> Tensor:
 
 
 class Tensor:
-    """Elements of variables, arranged in a shape. Values exist only in a loaded engine."""
+    """Elements of variables, arranged in a shape. It has values only in a loaded engine."""
 
     __slots__ = ("base", "shape", "size", "type", "window")
 
     def __init__(self, type: Type, base: Variable | Joined, window: Window) -> None:
-        self.type, self.base, self.window, self.shape = type, base, window, window.shape
+        self.type = type
+        self.base = base
+        self.window = window
+        self.shape = window.shape
         self.size: int = prod(window.shape)
 
     @property
@@ -165,6 +169,8 @@ class Tensor:
 
     def __getitem__(self, key: Any) -> Tensor:
         """Integers, slices, None and ... as in numpy."""
+        if type(key) is int and self.shape and 0 <= key < self.shape[0]:  # A row, the commonest by far.
+            return self._view(self.window.offset + key * self.window.strides[0], self._dims()[1:])
         keys = list(key) if isinstance(key, tuple) else [key]
         spare = self.rank - sum(k is not None and k is not ... for k in keys)
         if spare < 0:
@@ -190,7 +196,7 @@ class Tensor:
         return self._view(offset, [*dims, *old])
 
     def index(self, indices: Sequence[int]) -> Tensor:
-        """With its first dimensions fixed at these indices."""
+        """The view with its first dimensions fixed at these indices."""
         return self[tuple(self._wholes(indices))]
 
     def slice(self, begin: Any, end: Any = None, dimension: int = 0) -> Tensor:
@@ -220,7 +226,7 @@ class Tensor:
         ]
 
     def reshape(self, *shape: Any) -> Tensor:
-        """One size may be -1, as in numpy."""
+        """The same elements in another shape. One size may be -1, as in numpy."""
         sizes = as_shape(shape[0] if len(shape) == 1 else shape, repr(self), least=-1)
         product: int = prod(sizes)
         if sizes.count(-1) == 1 and product:
@@ -234,25 +240,25 @@ class Tensor:
         return Tensor(self.type, Joined((self,)), dense(sizes))
 
     def reshape_partial(self, begin: int, end: int, sizes: Sequence[int]) -> Tensor:
-        """With dimensions [begin, end) reshaped to these sizes."""
+        """The view with dimensions [begin, end) reshaped to these sizes."""
         if not 0 <= self._whole(begin) <= self._whole(end) <= self.rank:
             raise PoplarIndexError(f"dimensions [{begin}, {end}) are outside {self}")
         return self.reshape([*self.shape[:begin], *sizes, *self.shape[end:]])
 
     def flatten(self, begin: int = 0, end: int | None = None) -> Tensor:
-        """With dimensions [begin, end) made one. By default, all of them."""
+        """The view with dimensions [begin, end) made one. By default, all of them."""
         begin, end = self._wholes([begin, self.rank if end is None else end])
         return self.reshape_partial(begin, end, [prod(self.shape[begin:end])])
 
     def expand(self, indices: Sequence[int]) -> Tensor:
-        """A dimension of 1 before each of these dimensions; the rank means after the last."""
+        """The view with a new dimension of size 1 before each of these. The rank means after the last."""
         dims = self._dims()
         for d in sorted((self._dimension(d, extra=1) for d in self._wholes(indices)), reverse=True):
             dims.insert(d, (1, 1))
         return self._view(self.window.offset, dims)
 
     def squeeze(self, indices: Sequence[int]) -> Tensor:
-        """Without these dimensions, each of which must have size 1."""
+        """The view without these dimensions, each of which must have size 1."""
         gone = self._dimensions(indices)
         if wide := [d for d in gone if self.shape[d] != 1]:
             raise PoplarIndexError(f"cannot squeeze dimension {wide[0]} of {self}: its size is not 1")
@@ -267,7 +273,7 @@ class Tensor:
         return self._view(self.window.offset, [dims[d] for d in order])
 
     def dim_shuffle_partial(self, source: Sequence[int], destination: Sequence[int]) -> Tensor:
-        """With each source dimension moved to its destination, as in np.moveaxis."""
+        """The view with each source dimension moved to its destination, as in np.moveaxis."""
         if len(source) != len(destination):
             raise PoplarIndexError(f"cannot move dimensions {source} of {self} to {destination}")
         moved = dict(zip(self._dimensions(destination), self._dimensions(source), strict=True))
@@ -275,7 +281,7 @@ class Tensor:
         return self.dim_shuffle([moved[d] if d in moved else next(rest) for d in range(self.rank)])
 
     def dim_roll(self, dimension: int, new_index: int = 0) -> Tensor:
-        """With one dimension moved, by default to the front."""
+        """The view with one dimension moved, by default to the front."""
         return self.dim_shuffle_partial([dimension], [new_index])
 
     def transpose(self) -> Tensor:
@@ -285,7 +291,7 @@ class Tensor:
         return self.dim_shuffle([1, 0])
 
     def reverse(self, dimension: int) -> Tensor:
-        """With one dimension in the opposite order."""
+        """The view with one dimension in the opposite order."""
         return self[(*[np.s_[:]] * self._dimension(dimension), np.s_[::-1])]
 
     def sub_sample(self, stride: int, dimension: int) -> Tensor:
@@ -297,20 +303,20 @@ class Tensor:
     def _repeated(self, times: int, dimension: int, inside: bool) -> Tensor:
         d = self._dimension(dimension)
         dims = self._dims()
-        dims.insert(d + 1 if inside else d, (as_shape(times, f"a repeat of {self}")[0], 0))
+        dims.insert(d + 1 if inside else d, (as_shape([times], f"a repeat of {self}")[0], 0))
         return self._view(self.window.offset, dims).flatten(d, d + 2)
 
     def broadcast(self, times: int, dimension: int) -> Tensor:
-        """The whole dimension again and again, as np.tile."""
+        """The view with a whole dimension repeated so many times, as in np.tile."""
         return self._repeated(times, dimension, inside=False)
 
     def upsample(self, scale: int, dimension: int, method: UpsampleMethod | str = "repeat") -> Tensor:
-        """Each element again and again, as np.repeat."""
+        """The view with each element of a dimension repeated `scale` times, as in np.repeat."""
         enum_member(UpsampleMethod, method)
         return self._repeated(scale, dimension, inside=True)
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        """By numpy's rules."""
+        """The view repeated to fill a shape, by numpy's rules of broadcasting."""
         sizes = as_shape(shape, repr(self))
         if sizes == self.shape:
             return self

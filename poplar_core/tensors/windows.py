@@ -10,7 +10,10 @@ __all__ = ["Window", "dense"]
 
 
 class Window(NamedTuple):
-    """Counted in elements. Apart from strides of zero, a window never meets an element twice."""
+    """An offset, a shape and strides, as a numpy view has, but counted in elements.
+
+    Apart from strides of zero, a window never meets an element twice.
+    """
 
     offset: int
     shape: tuple[int, ...]
@@ -32,7 +35,7 @@ class Window(NamedTuple):
         return not dims or (len(dims) == 1 and dims[0][1] == 1) or 0 in self.shape
 
     def reshaped(self, shape: tuple[int, ...]) -> "Window | None":
-        """None where strides cannot say it."""
+        """The same elements in another shape, or None if no strides can show that."""
         if 0 in shape:
             return dense(shape)
         dims = self.merged()
@@ -49,7 +52,7 @@ class Window(NamedTuple):
         return Window(self.offset, shape, tuple(reversed(strides)))
 
     def then(self, other: "Window") -> "Window | None":
-        """`other`, a window on this one flattened, as a window on what is beneath, if there is one."""
+        """One window that does what this one does and then `other`, a window on it flattened; or None."""
         sizes, strides = zip(*self.merged(), strict=True)
         steps = dense(sizes).strides
         first = [other.offset // step % size for size, step in zip(sizes, steps, strict=True)]
@@ -70,6 +73,8 @@ class Window(NamedTuple):
         """The same elements, each once and in rising order."""
         if 0 in self.shape:
             return dense((0,))
+        if self.strides == (1,):  # The commonest view by far, such as a row of a matrix.
+            return self
         dims = self.merged()
         offset = self.offset + sum((size - 1) * stride for size, stride in dims if stride < 0)
         rising = sorted(((abs(stride), size) for size, stride in dims if stride), reverse=True)
@@ -114,7 +119,8 @@ class Window(NamedTuple):
 @lru_cache(1024)
 def dense(shape: tuple[int, ...], offset: int = 0) -> Window:
     """Consecutive elements in row-major order."""
-    strides, stride = [], 1
+    strides = []
+    stride = 1
     for size in reversed(shape):
         strides.append(stride)
         stride *= size

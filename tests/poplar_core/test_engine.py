@@ -54,7 +54,7 @@ def test_nothing_can_be_read_after_a_failed_run_until_the_engine_is_loaded_again
 def test_a_replica_that_lost_its_tensors_is_an_error():
     device = LocalDevice(new_graph(2).contents.target)
     engine = doubler(device=device)
-    device.execute(lambda seat, lose: lose and seat.state.clear(), [False, True])
+    device.execute(lambda context, lose: lose and context.state.clear(), [False, True])
     with pytest.raises(pc.RecoverableRuntimeError, match=r"replica 1.*load the engine again"):
         engine.read_tensor("x")
 
@@ -63,7 +63,7 @@ def test_tensors_are_freed_on_close_on_reloading_and_on_collection():
     device = LocalDevice(new_graph(2).contents.target)
 
     def held():
-        return device.execute(lambda seat, _: len(seat.state), [None, None])
+        return device.execute(lambda context, _: len(context.state), [None, None])
 
     first, second = doubler(device=device), doubler(device=device)
     first.load(device)

@@ -243,3 +243,51 @@ def test_the_small_names_that_programs_use():
     assert (buffer.element_type().to_string(), buffer.num_elements(), buffer.get_repeats()) == ("half", 3, 2)
     assert pc.QuarterMetadata(pc.QuarterMetadata.Format.F143, 0) == pc.QuarterMetadata()
     assert str(pc.DebugContext(pc.DebugContext("layer"), "bias")) == "layer/bias"
+
+
+def test_an_engine_keeps_the_vertex_state_that_it_was_compiled_with():
+    graph = new_graph()
+    step, data = graph.add_compute_set(), variable(graph, [2], type=INT)
+    vertex = add(graph, step, Bump, {"data": data}, index=0)
+    first = loaded(graph, Execute(step), data=data)
+    graph.set_initial_value(vertex["index"], 1)
+    second = loaded(graph, (Execute(step) for _ in range(2)))
+    first.run()
+    second.run(1)
+    assert [engine.read_tensor("data", 0).tolist() for engine in (first, second)] == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("count", [[2, 3], [], 2.5, -1])
+def test_a_count_of_elements_is_one_whole_number(count):
+    graph = new_graph()
+    for make in (
+        lambda: graph.add_host_to_device_fifo("in", FLOAT, count),
+        lambda: graph.add_host_function("f", [(FLOAT, count)], []),
+        lambda: variable(graph, [2]).broadcast(count, 0),
+    ):
+        with pytest.raises(pc.TensorCreationError, match="whole number"):
+            make()
+
+
+def test_an_index_that_is_a_float_is_refused_and_leaves_the_engine_usable():
+    graph = new_graph()
+    graph.add_remote_buffer("rows", FLOAT, 1, 2)
+    engine = loaded(graph, Sequence())
+    for act in (lambda: engine.run(0.0), lambda: engine.copy_to_remote_buffer([1], "rows", 1.0)):
+        with pytest.raises(pc.PoplarIndexError):
+            act()
+    assert engine.copy_from_remote_buffer("rows", row=1).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("halves", "floats", "count"),
+    [
+        (np.zeros(2, np.float16), np.zeros(4), 3),
+        (np.zeros(2, np.float16), np.zeros(2), -1),
+        (np.zeros(2, np.float16), np.zeros(2, int), None),
+        (np.zeros(3, np.uint8), np.zeros(2), None),
+    ],
+)
+def test_a_conversion_of_halves_that_would_lose_some_is_refused(halves, floats, count):
+    with pytest.raises(pc.PoplarTypeError, match="copy_device_half_to_float"):
+        pc.copy_device_half_to_float(new_graph().target, halves, floats, count)
