@@ -27,7 +27,8 @@ class Stage:
     def __init__(self, whole: Graph, ipu: int, weights: np.ndarray, prog: Sequence) -> None:
         tiles = whole.target.tiles_per_ipu
         self.graph = whole.create_virtual_graph(ipu * tiles, (ipu + 1) * tiles)
-        self.prog, self.name = prog, f"stage {ipu}"
+        self.prog = prog
+        self.name = f"stage {ipu}"
         self.weights = self.variable(weights.shape, "weights")
         self.gradient = self.variable(weights.shape, "gradient")
         self.kept: list[tuple[Tensor, Tensor]] = []
@@ -73,7 +74,8 @@ def build(graph: Graph, weights: np.ndarray, batch_shape: tuple[int, ...]) -> Se
         library.add_codelets(graph)
     prog = Sequence()
     stages = [Stage(graph, ipu, layer, prog) for ipu, layer in enumerate(weights)]
-    inputs, targets = stages[0].variable(batch_shape, "inputs"), stages[-1].variable(batch_shape, "targets")
+    inputs = stages[0].variable(batch_shape, "inputs")
+    targets = stages[-1].variable(batch_shape, "targets")
     graph.create_host_write("inputs", inputs)
     graph.create_host_write("targets", targets)
 
@@ -116,6 +118,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--width", type=int, default=256, help="of a layer")
     parser.add_argument("--trace", help="write a trace here, for ui.perfetto.dev")
     given = parser.parse_args(arguments)
+    if min(given.replicas, given.micro_batches, given.rows, given.width) < 1:
+        parser.error("--replicas, --micro-batches, --rows and --width must each be at least 1")
 
     random = np.random.default_rng(0)
     weights = random.standard_normal((given.stages, given.width, given.width), np.float32) / given.width**0.5

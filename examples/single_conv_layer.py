@@ -40,16 +40,15 @@ def sizes(text: str) -> int | list[int]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flag = parser.add_argument
-    for name, default in {
-        "input-channels": 32,
-        "output-channels": 64,
-        "batch-size": 4,
-        "conv-groups": 1,
-    }.items():
-        flag(f"--{name}", type=int, default=default)
+    flag("--input-channels", type=int, default=32)
+    flag("--output-channels", type=int, default=64)
+    flag("--batch-size", type=int, default=4)
+    flag("--conv-groups", type=int, default=1)
     flag("--field", type=sizes, default=[14, 14])
-    for name, default in {"kernel-size": 3, "stride": 1, "padding": 0, "kernel-dilation": 1}.items():
-        flag(f"--{name}", type=sizes, default=default)
+    flag("--kernel-size", type=sizes, default=3)
+    flag("--stride", type=sizes, default=1)
+    flag("--padding", type=sizes, default=0)
+    flag("--kernel-dilation", type=sizes, default=1)
     flag("--input-type", type=str.lower, choices=list(TOLERANCES), default="half")
     for part in ("fwd", "weights", "bwd"):
         flag(f"--fp8-format-{part}", default="F152" if part == "bwd" else "F143")
@@ -72,7 +71,8 @@ def host_passes(
     params: poplin.ConvParams, x: np.ndarray, w: np.ndarray, dy: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The layer by its definition, in float64, one kernel position at a time."""
-    padding, field = params.input_transform.padding_lower, params.output_field_shape
+    padding = params.input_transform.padding_lower
+    field = params.output_field_shape
     x = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)])
     x, dy = (
         t.reshape(len(t), len(w), t.shape[1] // len(w), *t.shape[2:]).astype(np.float64) for t in (x, dy)
@@ -80,10 +80,8 @@ def host_passes(
     y, dx, dw = np.zeros(dy.shape), np.zeros(x.shape), np.zeros(w.shape)
     for tap in itertools.product(*map(range, params.kernel_shape)):
         steps = zip(tap, params.kernel_transform.dilation, params.output_transform.stride, field, strict=True)
-        window = (
-            ...,
-            *(slice(k * gap, k * gap + (n - 1) * stride + 1, stride) for k, gap, stride, n in steps),
-        )
+        reach = [slice(k * gap, k * gap + (n - 1) * stride + 1, stride) for k, gap, stride, n in steps]
+        window = (..., *reach)  # The inputs that this position of the kernel meets.
         y += np.einsum("bgi...,goi->bgo...", x[window], w[..., *tap], optimize=True)
         dx[window] += np.einsum("bgo...,goi->bgi...", dy, w[..., *tap], optimize=True)
         flat = [t.reshape(*t.shape[:3], math.prod(field)) for t in (dy, x[window])]
@@ -98,27 +96,26 @@ def comparison(name: str, plan: poplin.Plan, steps: list[StepProfile]) -> Table:
         "sync": sum(step.sync_cycles for step in steps),
         "exchange": sum(step.exchange_cycles for step in steps),
     }
-    for category, suffix in {
-        "transform": "/transform",
-        "compute": ("/convolution", "_deltas"),
-        "reduce": "/reduce",
-    }.items():
+    suffixes = {"transform": "/transform", "compute": ("/convolution", "_deltas"), "reduce": "/reduce"}
+    for category, suffix in suffixes.items():
         profiled[category] = sum(step.compute_cycles for step in steps if step.name.endswith(suffix))
     total = sum(step.cycles for step in steps)
     rows = [(category, cycles, profiled[category]) for category, cycles in plan.cycles_by_category.items()]
     rows += [("unknown", 0, total - sum(profiled.values())), ("total cycles", plan.cycles, total)]
-    rows.append(
-        ("temporary bytes", plan.memory, max((int(s.tile_temporary_bytes.max()) for s in steps), default=0))
-    )
+    temporary_bytes = max((int(step.tile_temporary_bytes.max()) for step in steps), default=0)
+    rows.append(("temporary bytes", plan.memory, temporary_bytes))
     return Table(("", "planned", "profiled"), rows, f"{name}: planner against profile")
 
 
 def main(arguments: argparse.Namespace) -> bool:
     tiles = {} if arguments.tiles_per_ipu is None else {"tiles_per_ipu": arguments.tiles_per_ipu}
     device = IPUModel(arguments.ipu, **tiles).create_device()
-    graph, prog, options = Graph(device.target), Sequence(), arguments.convolution_options
+    graph, prog = Graph(device.target), Sequence()
+    options = arguments.convolution_options
     poplin.add_codelets(graph)
-    field, kernel, groups = np.atleast_1d(arguments.field), arguments.kernel_size, arguments.conv_groups
+    field = np.atleast_1d(arguments.field)
+    kernel = arguments.kernel_size
+    groups = arguments.conv_groups
     params = poplin.ConvParams(
         arguments.input_type,
         arguments.batch_size,
@@ -140,15 +137,16 @@ def main(arguments: argparse.Namespace) -> bool:
     if arguments.plan_only:
         return True
 
-    rng, kind = np.random.default_rng(0), params.input_type
+    rng = np.random.default_rng(0)
+    kind = params.input_type
 
     def operand(part: str, shape: tuple[int, ...]) -> tuple[Tensor, np.ndarray]:
         """Random data on the device, and exactly the values that it holds."""
-        values, metadata = rng.uniform(-1, 1, shape).astype(np.float32), None
+        values = rng.uniform(-1, 1, shape).astype(np.float32)
+        metadata = None
         if kind is QUARTER:
-            metadata = QuarterMetadata(
-                *(getattr(arguments, f"fp8_{what}_{part}") for what in ("format", "scale"))
-            )
+            given = vars(arguments)
+            metadata = QuarterMetadata(given[f"fp8_format_{part}"], given[f"fp8_scale_{part}"])
         stored = values
         if kind in (HALF, QUARTER):
             stored = convert_to_device_type(kind, metadata, values, nanoo=False)
@@ -162,17 +160,16 @@ def main(arguments: argparse.Namespace) -> bool:
     dy, host_dy = operand("bwd", params.output_shape)
     graph.create_host_read("fwd", poplin.convolution(graph, x, w, params, False, prog, "fwd", options))
     if not arguments.inference_only:
-        graph.create_host_read(
-            "bwd", poplin.convolution(graph, dy, w, passes["bwd"], True, prog, "bwd", options)
-        )
-        graph.create_host_read(
-            "wu", poplin.calculate_weight_deltas(graph, dy, x, params, prog, "wu", options)
-        )
+        dx = poplin.convolution(graph, dy, w, passes["bwd"], True, prog, "bwd", options)
+        dw = poplin.calculate_weight_deltas(graph, dy, x, params, prog, "wu", options)
+        graph.create_host_read("bwd", dx)
+        graph.create_host_read("wu", dw)
     engine = Engine(graph, prog, {"debug.retainDebugInformation": "true"})
     engine.load(device)
     engine.run()
 
-    expected, right = host_passes(params, host_x, host_w, host_dy), True
+    expected = host_passes(params, host_x, host_w, host_dy)
+    right = True
     for name, plan in plans.items():
         error = np.abs(engine.read_tensor(name, replica=0) - expected[name]).max(initial=0)
         error /= np.abs(expected[name]).max(initial=1e-30)

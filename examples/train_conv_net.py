@@ -59,7 +59,8 @@ class Network:
     """A 3 x 3 convolution, ReLU, 2 x 2 max pooling and a dense layer, applied to some images."""
 
     def __init__(self, graph: Graph, parameters: Tensor, images: Tensor, prog: Sequence) -> None:
-        self.graph, self.parameters = graph, parameters
+        self.graph = graph
+        self.parameters = parameters
         kernels, biases, dense = parts_of(parameters)
         batch = len(images)
         self.conv = poplin.ConvParams(FLOAT, batch, [SIDE + 2] * 2, [3, 3], 1, CHANNELS)
@@ -76,7 +77,7 @@ class Network:
         self.log_probabilities = popnn.log_softmax(graph, scores, prog, "dense")
 
     def gradients(self, labels: Tensor, prog: Sequence) -> Tensor:
-        """Of the cross entropy, summed over the images."""
+        """The gradients of the cross entropy, summed over the images, laid out as the parameters are."""
         graph = self.graph
         dense = parts_of(self.parameters)[2]
         gradients = graph.clone(self.parameters, "gradients")
@@ -88,22 +89,15 @@ class Network:
         poplin.mat_mul_with_output(
             graph, self.pooled.flatten(1).transpose(), d_scores, d_dense, prog, "dense"
         )
-        d_pooled = poplin.mat_mul(graph, d_scores, dense.transpose(), prog, "dense").reshape(
-            self.pooled.shape
-        )
+        d_flat = poplin.mat_mul(graph, d_scores, dense.transpose(), prog, "dense")
+        d_pooled = d_flat.reshape(self.pooled.shape)
         d_features = popnn.pooling.pool_input_gradient(
             graph, self.pool, self.features, self.pooled, d_pooled, True, prog, "pool"
         )
-        d_features = popnn.non_linearity_input_gradient(
-            graph, "relu", self.features, d_features, prog, "conv"
-        )
-        popops.reduce_with_output(graph, d_features, d_biases, [0, 2, 3], "add", prog, "conv")
-        prog.add(
-            Copy(
-                poplin.calculate_weight_deltas(graph, d_features, self.padded, self.conv, prog, "conv"),
-                d_kernels,
-            )
-        )
+        d_sums = popnn.non_linearity_input_gradient(graph, "relu", self.features, d_features, prog, "conv")
+        popops.reduce_with_output(graph, d_sums, d_biases, [0, 2, 3], "add", prog, "conv")
+        weight_deltas = poplin.calculate_weight_deltas(graph, d_sums, self.padded, self.conv, prog, "conv")
+        prog.add(Copy(weight_deltas, d_kernels))
         return gradients
 
 
@@ -111,11 +105,10 @@ def initialise(graph: Graph, prog: Sequence) -> Tensor:
     """Every replica has the same seed, and so the same parameters."""
     parameters = placed(graph, np.zeros(sum(map(prod, SHAPES.values())), np.float32), "parameters")
     seed = placed(graph, np.array([0, 0], np.uint32), "seed")
-    (kernels, _, dense) = parts_of(parameters)
+    kernels, _, dense = parts_of(parameters)
     for modifier, (weights, inputs) in enumerate([(kernels, 9), (dense, FEATURES)]):
-        prog.add(
-            Copy(poprand.normal(graph, seed, modifier, weights, FLOAT, 0, sqrt(1 / inputs), prog), weights)
-        )
+        drawn = poprand.normal(graph, seed, modifier, weights, FLOAT, 0, sqrt(1 / inputs), prog)
+        prog.add(Copy(drawn, weights))
     return parameters
 
 
@@ -130,12 +123,12 @@ def training_loop(graph: Graph, parameters: Tensor, images: Tensor, labels: Tens
         prog = Sequence()
         rows = popops.create_indices_tensor(graph, [0], share)
         popops.iota(graph, rows, 0, prog)
+        # _1, _2 and _3 stand for the three tensors: the place in the share, the replica and the step.
         popops.map_in_place(
             graph, (_1 + _2 * share + _3 * batch) % len(images), [rows, replica, counter], prog
         )
-        own_images, own_labels = (
-            popops.multi_slice(graph, t, rows, [0], [1], prog) for t in (images, labels)
-        )
+        own_images = popops.multi_slice(graph, images, rows, [0], [1], prog)
+        own_labels = popops.multi_slice(graph, labels, rows, [0], [1], prog)
         gradients = Network(graph, parameters, own_images, prog).gradients(own_labels.flatten(), prog)
         gcl.all_reduce_in_place_cross_replica(graph, gradients, "add", prog, "sum gradients")
         popops.scaled_add_to(graph, velocity, MOMENTUM, gradients, 1 / batch, prog, "optimiser")
@@ -158,7 +151,7 @@ class Outcome:
     accuracy: float
     top_two_accuracy: float
     cycles: int
-    """Simulated, of all the training steps."""
+    """The simulated cycles of all the training steps."""
     parameters: np.ndarray
     """A row for each replica."""
 

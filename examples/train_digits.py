@@ -17,8 +17,7 @@ import gcl
 import replicas
 from gclsim_core.errors import GclSimError
 from gclsim_core.units import ceil_div, format_seconds
-from poplar_core import FLOAT, UNSIGNED_INT, Copy, Engine, Graph, Repeat, Sequence, Tensor
-from poplar_core.engine.timing import RunTime
+from poplar_core import FLOAT, UNSIGNED_INT, Copy, Engine, Graph, Repeat, RunTime, Sequence, Tensor
 from poplibs_core import poplin, popnn, popops, poprand
 
 WIDTHS = (64, 128, 10)
@@ -43,13 +42,15 @@ class Network:
     def __init__(self, graph: Graph, widths: Many[int]) -> None:
         for library in popops, poplin, popnn, poprand:
             library.add_codelets(graph)
-        self.graph, self.widths = graph, widths
+        self.graph = graph
+        self.widths = widths
         size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
         self.parameters = variable(graph, FLOAT, [size], "parameters")
 
     def layers(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's weights and biases."""
-        layers, start = [], 0
+        layers = []
+        start = 0
         for inputs, outputs in pairwise(self.widths):
             block = flat[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
             layers.append((block[:-1], block[-1]))
@@ -58,7 +59,8 @@ class Network:
 
     def initialise(self, seed: int, prog: Sequence) -> None:
         """Every replica has the same seed, and so the same weights."""
-        graph, words = self.graph, constant(self.graph, UNSIGNED_INT, [seed, 0], "seed")
+        graph = self.graph
+        words = constant(graph, UNSIGNED_INT, [seed, 0], "seed")
         for i, (weights, biases) in enumerate(self.layers(self.parameters)):
             drawn = poprand.normal(graph, words, i, weights, FLOAT, 0, sqrt(2 / len(weights)), prog)
             prog.add(Copy(drawn, weights))
@@ -66,7 +68,9 @@ class Network:
 
     def forward(self, images: Tensor, prog: Sequence) -> list[Tensor]:
         """The input of each layer, and then the probabilities."""
-        graph, acts, layers = self.graph, [images], self.layers(self.parameters)
+        graph = self.graph
+        layers = self.layers(self.parameters)
+        acts = [images]
         for i, (weights, biases) in enumerate(layers, 1):
             acts.append(poplin.mat_mul(graph, acts[-1], weights, prog, f"layer {i}"))
             popops.add_in_place(graph, acts[-1], biases, prog, f"layer {i}")
@@ -75,13 +79,16 @@ class Network:
         return acts
 
     def gradients(self, images: Tensor, labels: Tensor, prog: Sequence) -> Tensor:
-        """Of the loss summed over this replica's samples."""
-        graph, (*acts, probabilities) = self.graph, self.forward(images, prog)
-        loss, deltas = graph.clone(FLOAT, labels, "loss"), graph.clone(probabilities, "deltas")
+        """The gradients of the loss, summed over this replica's samples."""
+        graph = self.graph
+        *acts, probabilities = self.forward(images, prog)
+        loss = graph.clone(FLOAT, labels, "loss")
+        deltas = graph.clone(probabilities, "deltas")
         prog.add(popnn.calc_loss(graph, probabilities, labels, loss, deltas, "cross_entropy_loss"))
         gradients = graph.clone(self.parameters, "gradients")
         for i in reversed(range(len(acts))):
-            (weights, _), (d_weights, d_biases) = self.layers(self.parameters)[i], self.layers(gradients)[i]
+            weights, _ = self.layers(self.parameters)[i]
+            d_weights, d_biases = self.layers(gradients)[i]
             name = f"layer {i + 1}/backward"
             poplin.mat_mul_with_output(graph, acts[i].transpose(), deltas, d_weights, prog, name)
             popops.reduce_with_output(graph, deltas, d_biases, [0], "add", prog, name)
@@ -116,7 +123,8 @@ def update_sharded(network: Network, gradients: Tensor, batch: int, step: Sequen
         gcl.reduce_scatter_to_destination_cross_replica(graph, shards.flatten(), own, op, prog)
         return own
 
-    shard, gathered = scatter(parameters, "local", start), reorder.create_collectives_tensor(FLOAT)
+    shard = scatter(parameters, "local", start)  # The LOCAL operator sends nothing: each keeps its own part.
+    gathered = reorder.create_collectives_tensor(FLOAT)
     descend(graph, shard, scatter(gradients, "add", step), batch, step)
     gcl.all_gather_to_destination_cross_replica(graph, shard, gathered, step)
     step.add(Copy(reorder.undo_rearrange_for_collective(gathered), parameters))
@@ -140,7 +148,8 @@ def load(steps: int, batch: int, test_size: int, seed: int) -> dict[str, np.ndar
     random = np.random.default_rng(seed)
     held_out, training = np.split(random.permutation(len(images)), [HELD_OUT])
     epochs = [random.permutation(training) for _ in range(ceil_div(steps * batch, len(training)))]
-    order, padding = np.concatenate(epochs)[: steps * batch].reshape(steps, batch), (0, test_size - HELD_OUT)
+    order = np.concatenate(epochs)[: steps * batch].reshape(steps, batch)
+    padding = (0, test_size - HELD_OUT)
     return {
         "training images": images[order],
         "training labels": labels[order],
@@ -153,7 +162,7 @@ def load(steps: int, batch: int, test_size: int, seed: int) -> dict[str, np.ndar
 class Outcome:
     accuracy: float
     time: RunTime
-    """Simulated, of all the training steps."""
+    """The simulated time of all the training steps."""
     data: dict[str, np.ndarray]
     initial: np.ndarray
     final: np.ndarray
@@ -166,7 +175,8 @@ def train(
     count = device.target.num_ipus
     graph = Graph(device.target, count)
     share, test_share = ceil_div(BATCH, count), ceil_div(HELD_OUT, count)
-    network, start, step, test = Network(graph, WIDTHS), Sequence(), Sequence(), Sequence()
+    network = Network(graph, WIDTHS)
+    start, step, test = Sequence(), Sequence(), Sequence()
 
     network.initialise(seed, start)
     gradients = network.gradients(*receive(graph, "training", share, step), step)
@@ -214,7 +224,8 @@ def _one_of(*names: str) -> dict[str, Any]:
 def main(system: str, backend: str, steps: int, as_json: bool, **how: Any) -> None:
     try:
         with replicas.launch(system, backend=backend) as cluster:
-            outcome, count = train(cluster, steps, **how), cluster.target.num_ipus
+            count = cluster.target.num_ipus
+            outcome = train(cluster, steps, **how)
     except GclSimError as error:
         raise click.ClickException(str(error)) from None
     time = outcome.time

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -216,6 +217,8 @@ class FieldRef:
     def set_size(self, size: int) -> None:
         if not self.field.rank or not self.field.is_edge:
             raise GraphConnectionError(f"{self} is not a vector of edges, so it has no size to set")
+        if not isinstance(size, Integral) or size < 0:
+            raise GraphConnectionError(f"the size of {self} must be a whole number from 0 up, not {size!r}")
         self.vertex.entries[self.field.name] = [None] * size
         if not size and self.field.rank == 2:
             self.connect([])

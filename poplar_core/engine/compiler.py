@@ -38,7 +38,7 @@ from poplar_core.programs.protocol import PerTile, Program, Sequence
 from poplar_core.streams import DataStream, HostFunction, RemoteBuffer
 from poplar_core.target import Target
 from poplar_core.tensors.bases import Variable
-from poplar_core.tensors.tensor import Tensor
+from poplar_core.tensors.tensor import Tensor, as_tensor
 from topology.copy_maps import CopyMap
 
 __all__ = ["Executable", "Progress", "compile_graph"]
@@ -132,7 +132,7 @@ def compile_graph(
     settings = compile_options(options)
     graph = graph.top_level
     contents = graph.contents
-    is_one = isinstance(programs, Program) or not isinstance(programs, Iterable)
+    is_one = isinstance(programs, Program | str | dict) or not isinstance(programs, Iterable)
     listed: Any = [programs] if is_one else programs
     mains = tuple(Sequence(program) for program in listed)
     _check_mapped(graph)
@@ -275,7 +275,7 @@ class _Lowering:
         step = self.steps[original] = original.lower(self._graph)
         contents = self._graph.contents
         for tensor in (*step.reads, *step.writes):
-            for variable in tensor.base.variables:
+            for variable in as_tensor(tensor, step.name).base.variables:
                 contents.mappings.of_variable(variable)  # Refuses one of another graph.
         for tensor in step.writes:
             if not tensor.is_parallel_writeable():

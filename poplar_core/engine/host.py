@@ -138,6 +138,8 @@ class HostIO:
         self._connections[stream.handle] = fresh
 
     def connect_function(self, function: HostFunction, replica: int, callback: Callable[..., Any]) -> None:
+        if not callable(callback):
+            raise StreamConnectionError(f"{function} must be connected to a function, not {callback!r}")
         self._functions[function.handle, replica] = function, callback
 
     def check(self, need: DataStream | HostFunction, tensors: Sequence[Tensor]) -> None:

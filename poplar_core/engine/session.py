@@ -43,7 +43,7 @@ _NOT_LOADED = "it is not loaded; call engine.load(device)"
 def _find(table: Mapping[str, T], handle: Any, kind: str) -> T:
     """By its handle, which must be spelt exactly, or by the object that the graph gave for it."""
     handle = getattr(handle, "handle", handle)
-    if handle not in table:
+    if isinstance(handle, list | np.ndarray) or handle not in table:
         advice = suggestion(str(handle), table, f"{kind}s") if table else "it has none"
         raise StreamConnectionError(f"the graph has no {kind} called {handle!r}; {advice}")
     return table[handle]

@@ -203,6 +203,8 @@ class Codelets(Tiles):
 
     def set_perf_estimate(self, vertex: VertexRef, cycles: int, flops: int = 0) -> None:
         """Say how many of one worker's cycles the vertex takes. Without this, it takes one an element."""
+        if not isinstance(vertex, VertexRef):
+            raise PoplarTypeError(f"set_perf_estimate needs what add_vertex gave, not {vertex!r}")
         vertex.estimate = _estimate(vertex, cycles, flops)
 
     set_cycle_estimate = set_perf_estimate  # Its name in early Poplar, which public programs still use.

@@ -12,7 +12,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from gclsim_core.units import ceil_div
-from poplar_core.errors import GraphReplicationError, InvalidMachineModel, InvalidTileMapping
+from poplar_core.errors import (
+    GraphReplicationError,
+    InvalidMachineModel,
+    InvalidTileMapping,
+    PoplarIndexError,
+)
 from poplar_core.graph.contents import Contents
 from poplar_core.graph.traffic import TileTraffic, traffic
 from poplar_core.target import Target
@@ -226,9 +231,11 @@ class Tiles:
         self, tensor: Tensor, regions: Sequence[tuple[int, int]]
     ) -> list[list[Interval]]:
         """These intervals of the flattened tensor, sorted into lists that are each one run of memory."""
-        positions = np.concatenate(
-            [np.zeros(0, np.int64), *(np.arange(begin, end) for begin, end in regions)]
-        )
+        for begin, end in regions:
+            if not 0 <= begin <= end <= tensor.size:
+                raise PoplarIndexError(f"the interval [{begin}, {end}) is outside {tensor}")
+        spans = [np.arange(begin, end) for begin, end in regions]
+        positions = np.concatenate([np.zeros(0, np.int64), *spans])
         found = []
         for _, which, offsets in locate(tensor, positions) if len(positions) else ():
             order = np.argsort(offsets, kind="stable")

@@ -29,14 +29,14 @@ def _loop(name: str, itemsize: int) -> Callable[..., None]:
 
 
 @functools.cache
-def _layout(kind: FloatFormat | np.dtype, scale: int, nanoo: bool) -> tuple[int, ...]:
+def _format_fields(kind: FloatFormat | np.dtype, scale: int, nanoo: bool) -> tuple[int, ...]:
     from poplar_core.numbers import kernels
 
     format = float_format(kind)
     lowest, highest = -126 - format.min_exponent, 128 - math.frexp(format.max)[1]
     if scale not in range(lowest, highest + 1):
         raise InputError(f"the scale of {format} must be an integer in {lowest}..{highest}, not {scale!r}")
-    return kernels.layout(format, int(scale), nanoo)
+    return kernels.format_fields(format, int(scale), nanoo)
 
 
 def _apply(
@@ -67,10 +67,10 @@ def decode(
     if out is None and array.flags.fnc:  # A transposed matrix stays transposed, at no cost.
         return decode(array.T, format=format, scale=scale).T
     kind = array.dtype if format is None else float_format(format)
-    layout = _layout(kind, scale, True)
+    fields = _format_fields(kind, scale, True)
     if isinstance(kind, FloatFormat) and array.dtype != _CODES[kind.bits // 8] and array.dtype != kind.dtype:
         raise InputError(f"the codes of {kind} are uint{kind.bits}, not {array.dtype}")
-    return _apply(_loop("decode", array.itemsize), array.view(_CODES[array.itemsize]), _FLOAT32, out, layout)
+    return _apply(_loop("decode", array.itemsize), array.view(_CODES[array.itemsize]), _FLOAT32, out, fields)
 
 
 def widen(array: np.ndarray) -> np.ndarray:
@@ -105,13 +105,13 @@ def encode(
     """
     format = float_format(format)
     dtype, array = format.dtype, _as_float32(values)
-    layout = _layout(format, scale, nanoo)
+    fields = _format_fields(format, scale, nanoo)
     if seed is None:
-        return _apply(_loop("encode", dtype.itemsize), array, dtype, out, layout)
+        return _apply(_loop("encode", dtype.itemsize), array, dtype, out, fields)
     draws = _draws(seed, offset)
     if np.ndim(offset) and np.shape(offset) != array.shape[:-1]:
         raise InputError(f"values of shape {array.shape} need one offset, or one for each row")
-    return _apply(_loop("encode_stochastically", dtype.itemsize), array, dtype, out, layout, *draws)
+    return _apply(_loop("encode_stochastically", dtype.itemsize), array, dtype, out, fields, *draws)
 
 
 @functools.lru_cache(maxsize=64)
@@ -144,7 +144,7 @@ def round_blocks(
     if seed is not None and len(starts) != len(rows):
         starts = np.broadcast_to(starts, len(rows)).copy()
     _loop("round_blocks", 4)(
-        np.ascontiguousarray(rows), rounded, _layout(format, 0, nanoo), block, peak, key, starts
+        np.ascontiguousarray(rows), rounded, _format_fields(format, 0, nanoo), block, peak, key, starts
     )
     return rounded
 
@@ -187,10 +187,11 @@ def combine(op: str, a: np.ndarray, b: np.ndarray, out: np.ndarray, *, nanoo: bo
     if not (a.shape == b.shape == out.shape and a.dtype == b.dtype == dtype and dtype.isnative):
         given = ", ".join(f"{array.dtype} {array.shape}" for array in (a, b, out))
         raise InputError(f"combine needs three arrays of one type and shape, not {given}")
-    layout, codes = _layout(dtype, 0, nanoo), _CODES[dtype.itemsize]
+    fields = _format_fields(dtype, 0, nanoo)
+    codes = _CODES[dtype.itemsize]
     result = out if out.flags.c_contiguous else np.empty(out.shape, dtype)
     _loop("combine", dtype.itemsize)(
-        a.ravel().view(codes), b.ravel().view(codes), result.ravel().view(codes), layout, _OPERATIONS[op]
+        a.ravel().view(codes), b.ravel().view(codes), result.ravel().view(codes), fields, _OPERATIONS[op]
     )
     if result is not out:
         out[...] = result

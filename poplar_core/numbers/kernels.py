@@ -1,7 +1,7 @@
 """Rounding, encoding and decoding of one number, and the compiled loops over them.
 
-A format arrives as run-time data (`layout`), so one compiled loop serves every format of a width. numba
-widens integer arithmetic to 64 bits; the casts back let LLVM fill its vectors with 32-bit lanes.
+A format arrives as run-time data (`FormatFields`), so one compiled loop serves every format of a width.
+numba widens integer arithmetic to 64 bits; the casts back let LLVM fill its vectors with 32-bit lanes.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,14 @@ from poplar_core.numbers.compiling import compiled, inlined, readable, writable
 from poplar_core.numbers.formats import FORMATS, MOST_BLOCK_SCALE, FloatFormat
 from poplar_core.numbers.processor import HAS_HALF, from_half, to_half
 
-__all__ = ["compile_loop", "layout"]
+__all__ = ["compile_loop", "format_fields"]
 
 f32, i32, u32, u64 = np.float32, np.int32, np.uint32, np.uint64
 
-Layout = tuple[int, ...]
+FormatFields = tuple[int, ...]
+"""A format as numba takes it: seven integers, in the places that these name."""
+SPARE_BITS, LOWEST_EXPONENT, SIGN_BIT, MAX_CODE, NAN_CODE, INFINITY_CODE, OVERFLOW_CODE = range(7)
+
 Array = np.ndarray
 Int: TypeAlias = Any  # Machine numbers, whose widths numba infers.
 Float: TypeAlias = Any
@@ -27,7 +30,7 @@ MANTISSA, BIAS, INFINITY, NAN, MAGNITUDE = 23, 127, 0x7F800000, 0x7FC00000, 0x7F
 BLOCK = 2048  # Elements. A loop that may write over its input vectorises only by way of a scratch block.
 
 
-def layout(format: FloatFormat, scale: int, nanoo: bool) -> Layout:
+def format_fields(format: FloatFormat, scale: int, nanoo: bool) -> FormatFields:
     """What the kernels need to know of a format whose values are multiplied by 2**scale."""
     infinity = format.nan_code if format.infinity_code is None else format.infinity_code
     overflow = infinity if format.overflow == "infinity" else format.nan_code
@@ -42,7 +45,8 @@ def layout(format: FloatFormat, scale: int, nanoo: bool) -> Layout:
     )
 
 
-HALF, HALF_INFINITY = layout(FORMATS["half"], 0, True)[:-1], FORMATS["half"].max_code + 1
+HALF = format_fields(FORMATS["half"], 0, True)[:-1]  # With either rule for overflow.
+HALF_INFINITY = FORMATS["half"].max_code + 1
 
 
 @inlined
@@ -56,9 +60,9 @@ def float_of(bits: Int) -> Float:
 
 
 @inlined
-def round_magnitude(magnitude: Int, format: Layout, stochastic: bool, noise: Int) -> Int:
+def round_magnitude(magnitude: Int, format: FormatFields, stochastic: bool, noise: Int) -> Int:
     """The code nearest a float32 magnitude, or either neighbour by chance, were the exponent unbounded."""
-    spare, lowest = i32(format[0]), i32(format[1])
+    spare, lowest = i32(format[SPARE_BITS]), i32(format[LOWEST_EXPONENT])
     # Below the format's lowest exponent, each halving costs the mantissa one more bit.
     exponent = min(max(i32(magnitude >> MANTISSA), i32(1)), lowest)
     wide = u32(magnitude - ((exponent - 1) << MANTISSA))
@@ -73,12 +77,12 @@ def round_magnitude(magnitude: Int, format: Layout, stochastic: bool, noise: Int
 
 
 @inlined
-def encode_one(bits: Int, format: Layout, stochastic: bool, noise: Int) -> Int:
-    sign, largest, nan = i32(format[2]), i32(format[3]), i32(format[4])
+def encode_one(bits: Int, format: FormatFields, stochastic: bool, noise: Int) -> Int:
+    sign, largest, nan = i32(format[SIGN_BIT]), i32(format[MAX_CODE]), i32(format[NAN_CODE])
     magnitude = i32(bits & MAGNITUDE)
     code = round_magnitude(magnitude, format, stochastic, noise)
-    code = i32(format[6]) if code > largest else code
-    code = i32(format[5]) if magnitude == INFINITY else code
+    code = i32(format[OVERFLOW_CODE]) if code > largest else code
+    code = i32(format[INFINITY_CODE]) if magnitude == INFINITY else code
     code = nan if magnitude > INFINITY else code
     signed = i32(code | sign)
     # NaN has one code, and zero has no sign where that would spell NaN.
@@ -86,9 +90,9 @@ def encode_one(bits: Int, format: Layout, stochastic: bool, noise: Int) -> Int:
 
 
 @inlined
-def decode_one(code: Int, format: Layout) -> Float:
-    spare, lowest, sign = i32(format[0] & 31), i32(format[1]), i32(format[2])
-    largest, nan, infinity = i32(format[3]), i32(format[4]), i32(format[5])
+def decode_one(code: Int, format: FormatFields) -> Float:
+    spare, lowest, sign = i32(format[SPARE_BITS] & 31), i32(format[LOWEST_EXPONENT]), i32(format[SIGN_BIT])
+    largest, nan, infinity = i32(format[MAX_CODE]), i32(format[NAN_CODE]), i32(format[INFINITY_CODE])
     magnitude = i32(code & (sign - 1))
     wide = np.left_shift(magnitude, spare)
     normal = i32(wide + ((lowest - 1) << MANTISSA))
@@ -100,12 +104,12 @@ def decode_one(code: Int, format: Layout) -> Float:
     return float_of(i32(NAN) if i32(code) == nan else bits)
 
 
-def decode(codes: Array, out: Array, format: Layout) -> None:
+def decode(codes: Array, out: Array, format: FormatFields) -> None:
     for i in range(codes.size):
         out[i] = decode_one(codes[i], format)
 
 
-def encode(values: Array, out: Array, format: Layout) -> None:
+def encode(values: Array, out: Array, format: FormatFields) -> None:
     for i in range(values.size):
         out[i] = encode_one(bits_of(values[i]), format, False, 0)
 
@@ -119,7 +123,7 @@ def noise_at(key: Int, draw: Int) -> Int:
     return u32(state >> u64(33))
 
 
-def encode_stochastically(values: Array, out: Array, format: Layout, key: int, offsets: Array) -> None:
+def encode_stochastically(values: Array, out: Array, format: FormatFields, key: int, offsets: Array) -> None:
     """The values are a row for each offset. Element i of a row takes draw offset + i, so any split agrees."""
     length = values.size // max(offsets.size, 1)
     for row in range(offsets.size):
@@ -129,18 +133,18 @@ def encode_stochastically(values: Array, out: Array, format: Layout, key: int, o
 
 
 @inlined
-def block_scale(block: Array, least_peak: Float, format: Layout) -> Int:
+def block_scale(block: Array, least_peak: Float, format: FormatFields) -> Int:
     """The least power of two that brings the largest finite magnitude within the format's range."""
     peak = i32(bits_of(least_peak))
     for i in range(block.size):
         magnitude = i32(bits_of(block[i]) & MAGNITUDE)
         peak = max(peak, magnitude if magnitude < INFINITY else i32(0))
-    excess = peak - bits_of(decode_one(format[3], format))
+    excess = peak - bits_of(decode_one(format[MAX_CODE], format))
     return max((excess + (1 << MANTISSA) - 1) >> MANTISSA, -MOST_BLOCK_SCALE)
 
 
 @inlined
-def round_one(value: Float, format: Layout, scale: Int, stochastic: bool, noise: Int) -> Float:
+def round_one(value: Float, format: FormatFields, scale: Int, stochastic: bool, noise: Int) -> Float:
     down, up = float_of((BIAS - scale) << MANTISSA), float_of((BIAS + scale) << MANTISSA)
     stored = decode_one(encode_one(bits_of(value * down), format, stochastic, noise), format)
     bits = bits_of(stored * up)
@@ -150,7 +154,7 @@ def round_one(value: Float, format: Layout, scale: Int, stochastic: bool, noise:
 
 
 def round_blocks(
-    values: Array, out: Array, format: Layout, block: int, peak: float, key: int, offsets: Array
+    values: Array, out: Array, format: FormatFields, block: int, peak: float, key: int, offsets: Array
 ) -> None:
     """Scale, encode and decode in one pass. A block of 0 is no scale, and no offsets is round to nearest."""
     rows, length = values.shape
@@ -196,7 +200,7 @@ def combine_finite_halves(a: Array, b: Array, out: Array, op: Int) -> bool:
     return peak != HALF_INFINITY
 
 
-def combine(a: Array, b: Array, out: Array, format: Layout, op: int) -> None:
+def combine(a: Array, b: Array, out: Array, format: FormatFields, op: int) -> None:
     scratch = np.empty(BLOCK, out.dtype)
     for start in range(0, out.size, BLOCK):
         left, right, target = a[start:], b[start:], out[start:]

@@ -13,12 +13,12 @@ from poplar_core.programs.exchanges import OffTileTime
 from poplar_core.programs.operands import check_copy
 from poplar_core.programs.protocol import Cost, Program
 from poplar_core.streams import DataStream, HostFunction, RemoteBuffer
+from poplar_core.tensors.tensor import Tensor, as_tensor
 
 if TYPE_CHECKING:
     from poplar_core.engine.replica import Replica
     from poplar_core.graph import Graph
     from poplar_core.numbers import QuarterMetadata
-    from poplar_core.tensors.tensor import Tensor
 
 __all__ = ["HOST_RATE", "HostCall", "RemoteCopy", "StreamCopy", "remote_metadata", "remote_rows"]
 
@@ -120,7 +120,8 @@ class HostCall(_OffChip):
     ) -> None:
         self.name = debug_name(debug_context, f"Call {function.handle}")
         self.needs = (function,)
-        self.reads, self.writes = tuple(inputs), tuple(outputs)
+        self.reads = tuple(as_tensor(one, self.name) for one in inputs)
+        self.writes = tuple(as_tensor(one, self.name) for one in outputs)
         for tensors, wanted in ((self.reads, function.inputs), (self.writes, function.outputs)):
             if tuple((tensor.type, tensor.size) for tensor in tensors) != wanted:
                 raise ControlProgramError(f"{function} takes {list(wanted)}, not {list(tensors)}")

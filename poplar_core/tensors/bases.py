@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Variable:
     metadata: Tensor | None = None
     constant: np.ndarray | None = field(default=None, repr=False)
     is_replica_index: bool = False
+    depth: ClassVar[int] = 0
 
     @property
     def nbytes(self) -> int:
@@ -44,25 +46,32 @@ class Variable:
 
 
 class Joined:
-    """Tensors side by side, each cut into the same number of rows. With one row, they follow one another."""
+    """Tensors side by side, each cut into the same number of rows. With one row, they follow one another.
 
-    __slots__ = ("depth", "edges", "parts", "rows", "size", "variables", "width")
+    Making one does not look at every part, because programs build a concat up by one part at a time.
+    """
 
-    def __init__(self, parts: tuple[Tensor, ...], rows: int = 1) -> None:
-        self.parts, self.rows = parts, rows
-        self.depth: int = 1 + max((p.base.depth for p in parts if isinstance(p.base, Joined)), default=0)
-        if self.depth > _DEEPEST:
+    def __init__(self, parts: tuple[Tensor, ...], rows: int, size: int, depth: int) -> None:
+        """`size` is the parts' elements in all, and `depth` one more than the deepest of their bases'."""
+        if depth > _DEEPEST:
             raise TensorCreationError(
                 f"a view of {parts[0]} nests more than {_DEEPEST} concats or reshapes that strides cannot "
                 "show; Copy it into a variable on the way"
             )
-        self.edges = (0, *accumulate(part.size // rows for part in parts))
+        self.parts = parts
+        self.rows = rows
+        self.size = size
+        self.depth = depth
+        self.width = size // rows
+
+    @cached_property
+    def edges(self) -> tuple[int, ...]:
         """The column at which each part starts, and at which the last ends."""
-        self.width = self.edges[-1]
-        self.size = rows * self.width
-        self.variables: tuple[Variable, ...] = tuple(
-            dict.fromkeys(variable for part in parts for variable in part.base.variables)
-        )
+        return (0, *accumulate(part.size // self.rows for part in self.parts))
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(dict.fromkeys(variable for part in self.parts for variable in part.base.variables))
 
     def columns(self) -> list[tuple[Tensor, int, int]]:
         """Each part, with the columns at which it starts and ends."""

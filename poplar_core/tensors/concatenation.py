@@ -21,4 +21,4 @@ def concat(tensors: Iterable[Tensor] | Tensor, *rest: Any, dimension: int = 0) -
 
 def append(first: Tensor, second: Tensor, dimension: int = 0) -> Tensor:
     """`second`, which has one dimension fewer, as one more slice of `first`."""
-    return concat([first, second.expand([dimension])], dimension)
+    return concat([first, as_tensor(second, "append").expand([dimension])], dimension)

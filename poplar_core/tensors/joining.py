@@ -36,32 +36,33 @@ def _like(tensor: Tensor, base: Variable | Joined, window: Window) -> Tensor:
     return type(tensor)(tensor.type, base, window)
 
 
+def _follows(part: Tensor, last: Tensor) -> bool:
+    """Whether the two are one run of consecutive elements, with `last` first."""
+    adjacent = last.base is part.base and last.window.offset + last.size == part.window.offset
+    return adjacent and last.window.is_contiguous() and part.window.is_contiguous()
+
+
 def _join(like: Tensor, tensors: list[Tensor], rows: int, shape: tuple[int, ...]) -> Tensor:
     parts: list[Tensor] = []
+    depth = 1
     for part in tensors:
-        base = part.base
-        last = parts[-1] if parts else None
         if not part.size:
             continue
-        if not part.window.is_contiguous():
-            parts.append(part)
-        elif isinstance(base, Joined) and base.rows == rows and base.size == part.size:
-            parts += base.parts  # A join of joins stays one level deep.
-        elif (
-            rows == 1
-            and last is not None
-            and last.base is base
-            and last.window.is_contiguous()
-            and last.window.offset + last.size == part.window.offset
-        ):
+        base = part.base
+        is_whole = base.size == part.size and part.window.is_contiguous()
+        if isinstance(base, Joined) and is_whole and base.rows == rows:
+            parts += base.parts  # A join of joins gets no deeper.
+            depth = max(depth, base.depth)
+        elif rows == 1 and parts and _follows(part, last := parts[-1]):
             parts[-1] = _like(last, base, dense((last.size + part.size,), last.window.offset))
         else:
             parts.append(part)
+            depth = max(depth, base.depth + 1)
     if not parts:
         return _like(like, like.base.variables[0], dense(shape))
     if len(parts) == 1:
         return _like(like, parts[0].base, parts[0].window).reshape(shape)
-    return _like(like, Joined(tuple(parts), rows), dense(shape))
+    return _like(like, Joined(tuple(parts), rows, prod(shape), depth), dense(shape))
 
 
 def _run(tensor: Tensor, begin: int, end: int) -> list[Tensor]:

@@ -30,6 +30,8 @@ class TileMappings:
         self._layouts: dict[Variable, TileLayout] = {}
         # Slices are mapped one at a time by the thousand, so they wait here and are applied together.
         self._strokes: dict[Variable, list[tuple[np.ndarray, ...]]] = {}
+        # The slice that was last put on one tile is often used next, and that need not apply them all.
+        self._last_mapped: dict[Variable, tuple[Window, TileLayout]] = {}
         self._joins: dict[tuple[int, tuple[TileLayout, ...]], TileLayout] = {}
 
     @property
@@ -55,6 +57,8 @@ class TileMappings:
     def get(self, tensor: Tensor) -> TileLayout:
         base = tensor.base
         if isinstance(base, Variable):
+            if (last := self._last_mapped.get(base)) and last[0] == tensor.window:
+                return last[1]
             return self.of_variable(base).view(tensor.window)
         key = base.rows, tuple(self.get(part) for part in base.parts)
         if key not in self._joins:
@@ -76,9 +80,12 @@ class TileMappings:
             for part, left, right in base.columns():
                 self.set(part, layout.view(Window(left, (base.rows, right - left), (base.width, 1))))
             return
-        self._stored(base)
+        self._stored(base)  # Refuses a variable of another graph.
+        self._last_mapped.pop(base, None)
         if whole and layout.is_complete:
             self._layouts[base] = layout
             self._strokes.pop(base, None)
         else:
             self._strokes.setdefault(base, []).append(layout.placed(window))
+            if len(layout.tiles) == 1 and layout.is_complete:
+                self._last_mapped[base] = window, layout

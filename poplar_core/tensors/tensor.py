@@ -237,7 +237,8 @@ class Tensor:
             return self
         if (window := self.window.reshaped(sizes)) is not None:
             return Tensor(self.type, self.base, window)
-        return Tensor(self.type, Joined((self,)), dense(sizes))
+        base = Joined((self,), rows=1, size=self.size, depth=self.base.depth + 1)
+        return Tensor(self.type, base, dense(sizes))
 
     def reshape_partial(self, begin: int, end: int, sizes: Sequence[int]) -> Tensor:
         """The view with dimensions [begin, end) reshaped to these sizes."""

@@ -138,6 +138,12 @@ def test_types_are_found_by_any_of_their_names():
         (lambda graph, x: graph.add_vertex("Sum", graph.add_compute_set()), "what add_compute_set gave"),
         (lambda graph, x: pc.concat([x, None]), "needs a Tensor"),
         (lambda graph, x: pc.Engine(pc.Sequence(), graph), "needs a Graph"),
+        (lambda graph, x: pc.Engine(graph, pc.Kernel("k", print, [np.ones(2)], [x])), "k needs a Tensor"),
+        (lambda graph, x: pc.Call(graph.add_host_function("f", [(FLOAT, 1)], []), [1], []), "needs a Tensor"),
+        (lambda graph, x: pc.append(x, 1), "needs a Tensor"),
+        (lambda graph, x: graph.set_perf_estimate(x, 1), "what add_vertex gave"),
+        (lambda graph, x: graph.get_sorted_contiguous_regions(x, [(0, 9)]), r"\[0, 9\) is outside"),
+        (lambda graph, x: loaded(graph, Sequence()).write_tensor(np.ones(4), "x"), "no host write"),
     ],
 )
 def test_slips_made_in_porting_are_named(mistake, message):

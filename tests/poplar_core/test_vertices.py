@@ -98,6 +98,7 @@ def test_mistakes_name_the_vertex_and_the_field():
     vertex = graph.add_vertex(step, Sum, {"values": x})
     for act, error, message in [
         (lambda: vertex["input"], pc.UnknownField, "values, out"),
+        (lambda: graph.set_field_size(vertex["values"], 2.0), pc.GraphConnectionError, "whole number"),
         (lambda: graph.connect(vertex["values"], x), pc.GraphConnectionError, "already"),
         (lambda: graph.connect(vertex["out"], x), pc.GraphConnectionError, "scalar.*'x'"),
         (lambda: graph.connect(vertex["out"], x[0].reinterpret(INT)), pc.PoplarTypeError, "'x'"),

@@ -152,6 +152,14 @@ def test_long_chains_of_clones_stay_cheap_and_can_be_sliced():
     assert graph.tile_elements(rolled[5]).sum() == 16
 
 
+def test_a_slice_that_was_just_mapped_follows_later_mappings():
+    graph = new_graph()
+    x = graph.add_variable(FLOAT, [3, 2])
+    for view, tile, expected in [(x[1], 5, [5, 5]), (x[:, 0], 2, [2, 5]), (x[1], 4, [4, 4]), (x, 7, [7, 7])]:
+        graph.set_tile_mapping(view, tile)
+        assert tiles_of(graph, x[1]).tolist() == expected
+
+
 def test_copying_part_of_a_vector_into_a_matrix():
     graph = new_graph()
     matrix = variable(graph, [4, 4])
