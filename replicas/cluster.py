@@ -109,9 +109,8 @@ def launch(
         from replicas.ray.session import ray_session
 
         session = stack.enter_context(ray_session(address, processes=actors or 1))
-        from replicas.backends.ray_actors import (
-            RayDevice,
-        )  # This imports Ray, which the session does quicker.
+        # These import Ray, which the session has by now done while its head was starting.
+        from replicas.backends.ray_actors import RayDevice
         from replicas.ray.pool import ActorPool
 
         while _abandoned:

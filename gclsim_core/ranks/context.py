@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,16 @@ from gclsim_core.ranks.status import RETURNED, RUNNING, PendingCall, RankStatus,
 __all__ = ["RankContext"]
 
 
-class _Order:
+class _CallOrder:
     """One rank's collectives on one communicator."""
 
     def __init__(self, member: int) -> None:
         self.member = member
         self.started = 0
         self.unawaited: deque[CollectiveRequest] = deque()
-        """Those that the clock has yet to pass."""
+        """Those that the rank has started, and that its simulated clock does not count yet."""
         self.free_at = 0.0
-        """When the last one that it passed ended."""
+        """When the last one that the clock counts ended. The next cannot start before."""
 
 
 class RankContext:
@@ -57,7 +58,7 @@ class RankContext:
         self.overlap = True
         """Whether the rank can compute while it communicates."""
         self.returned = False
-        self._orders: dict[int, _Order] = {}
+        self._orders: dict[int, _CallOrder] = {}
         """By communicator."""
         self.clock = clock
         self._serve = serve
@@ -108,8 +109,11 @@ class RankContext:
         outputs: Sequence[np.ndarray],
         communicator: Communicator | None = None,
     ) -> None:
-        """Wait for the members, by default every rank, and fill `outputs`. Each move has an array of each."""
-        self.enter()
+        """Wait for the members, by default every rank, and fill `outputs`.
+
+        `inputs` and `outputs` have one flat array for each of the operation's moves.
+        """
+        self._begin_call()  # as `calling` does, without the cost of a generator
         try:
             request = self.reserve(communicator or self.world)
             self.start(request, operation, inputs, outputs)
@@ -117,8 +121,16 @@ class RankContext:
         finally:
             self._in_call.release()
 
-    def enter(self) -> None:
-        """Begin a call. The methods below are for use between this and `leave`."""
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Hold the rank for one call, so that a second thread is refused. The methods below need this."""
+        self._begin_call()
+        try:
+            yield
+        finally:
+            self._in_call.release()
+
+    def _begin_call(self) -> None:
         if self.rendezvous.fault:
             raise self.rendezvous.fault
         if self.returned:
@@ -131,14 +143,11 @@ class RankContext:
             self.rendezvous.on_failure(self.rank, error)
             raise error
 
-    def leave(self) -> None:
-        self._in_call.release()
-
     def reserve(self, communicator: Communicator) -> CollectiveRequest:
         """Take the next place in a communicator's order, at the present simulated time."""
         order = self._orders.get(communicator.key)
         if order is None:
-            order = self._orders[communicator.key] = _Order(communicator.member_of[self.rank])
+            order = self._orders[communicator.key] = _CallOrder(communicator.member_of[self.rank])
         request = CollectiveRequest(
             self.rank, communicator, order.member, order.started, self._now, self._computing
         )
@@ -181,7 +190,7 @@ class RankContext:
         return request
 
     def wait(self, request: Request) -> None:
-        """Until it is done, in simulated time too. A communicator's collectives end in their order."""
+        """Block until a request is done, and advance the clock. A communicator's collectives end in order."""
         if isinstance(request, CollectiveRequest):
             self._wait_in_order(request)
         else:
@@ -210,6 +219,7 @@ class RankContext:
             self._now = start + seconds
             return self._now
         end = start + seconds
+        # The rank went on computing after the transfer started. Without overlap, that held the transfer up.
         if not self.overlap and request.computed_before is not None:
             end = min(self._now + seconds, end + self._computing - request.computed_before)
         if end > self._now:
@@ -218,7 +228,10 @@ class RankContext:
         return end
 
     def status(self) -> RankStatus:
-        """For any thread to call. The order of the reads keeps a deadlock from showing where none is."""
+        """What the rank is doing now. Any thread may ask.
+
+        The rank may move on meanwhile. The reads are so ordered that this never shows a false deadlock.
+        """
         mailbox = self.rendezvous.mailboxes[self.rank]
         state = RETURNED if self.returned else RUNNING
         blocked, thread = self._blocked or (None, 0)

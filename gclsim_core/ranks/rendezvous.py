@@ -95,6 +95,8 @@ def _take(queues: dict[Any, deque[Any]], channel: Any, fits: Callable[[Any], boo
 
 
 class Rendezvous:
+    """Matches the calls of the `ranks` that one process hosts, for as long as it is connected."""
+
     def __init__(self, ranks: range) -> None:
         self.ranks = ranks
         self.transport: Transport | None = None

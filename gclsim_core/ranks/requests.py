@@ -18,6 +18,8 @@ __all__ = ["CollectiveRequest", "ReceiveRequest", "Request", "SentMessage"]
 
 
 class Request:
+    """A call of one rank. A send is a plain `Request`, since it is done as soon as it starts."""
+
     rank: int
     communicator: Communicator
     sequence: int
@@ -36,6 +38,8 @@ class Request:
 
 
 class CollectiveRequest(Request):
+    """One member's call of a collective. `arrival` is the simulated time at which it made it."""
+
     operation: CollectiveOperation | None = None
     """None while it depends on the outcome of the request before."""
     inputs: Sequence[np.ndarray] = ()
@@ -70,6 +74,8 @@ class CollectiveRequest(Request):
 
 
 class ReceiveRequest(Request):
+    """A `recv`, with its message once that has come."""
+
     message: SentMessage | None = None
 
     def __init__(

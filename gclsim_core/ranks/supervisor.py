@@ -85,7 +85,7 @@ class Supervisor:
 
 
 def unreceived_messages(statuses: Statuses) -> ReplicaError | None:
-    """For a run in which every rank has returned."""
+    """The fault, if every rank has returned and some message was never received."""
     unreceived = [
         (sender, receiver, count)
         for sender, status in sorted(statuses.items())
@@ -124,11 +124,11 @@ def _waits(statuses: Statuses) -> Iterator[_Wait]:
 
 def _death(statuses: Statuses, waits: list[_Wait]) -> ReplicaError | None:
     dead = {rank for rank, status in statuses.items() if status.state == DIED}
-    bereft = [wait for wait in waits if wait.awaited & dead]
-    if not bereft:
+    waiting_for_dead = [wait for wait in waits if wait.awaited & dead]
+    if not waiting_for_dead:
         return None
     return ReplicaError(
-        _explained(f"{name_replicas(dead)} died or could not be reached", bereft, statuses), dead
+        _explained(f"{name_replicas(dead)} died or could not be reached", waiting_for_dead, statuses), dead
     )
 
 
@@ -152,11 +152,12 @@ def _mismatch(statuses: Statuses) -> ReplicaError | None:
 
 
 def _deadlock(statuses: Statuses, waits: list[_Wait]) -> ReplicaError | None:
+    """Ranks that wait for one that has returned, or in a cycle."""
     returned = {rank for rank, status in statuses.items() if status.state == RETURNED}
-    if forsaken := [wait for wait in waits if not wait.can_end(returned)]:
-        culprits = returned & {rank for wait in forsaken for rank in wait.awaited}
+    if in_vain := [wait for wait in waits if not wait.can_end(returned)]:
+        culprits = returned & {rank for wait in in_vain for rank in wait.awaited}
         headline = f"{name_replicas(culprits)} returned while others still wait"
-        return ReplicaError(_explained(headline, forsaken, statuses), culprits)
+        return ReplicaError(_explained(headline, in_vain, statuses), culprits)
     blocked = [wait for wait in waits if wait.call.line is not None]
     stuck = returned | {rank for wait in blocked for rank in wait.ranks}
     while freed := [wait for wait in blocked if wait.can_end(stuck)]:
@@ -165,10 +166,11 @@ def _deadlock(statuses: Statuses, waits: list[_Wait]) -> ReplicaError | None:
     if not blocked:
         return None
     cycle = {rank for wait in blocked for rank in wait.ranks}
-    while bystanders := cycle.difference(
-        *(wait.awaited for wait in blocked if cycle.intersection(wait.ranks))
-    ):
-        cycle -= bystanders
+    while True:  # Leave out the ranks that nobody in the cycle waits for.
+        awaited = {rank for wait in blocked if cycle.intersection(wait.ranks) for rank in wait.awaited}
+        if cycle <= awaited:
+            break
+        cycle &= awaited
     headline = f"deadlock: {name_replicas(cycle)} wait for each other"
     return ReplicaError(_explained(headline, blocked, statuses), cycle)
 

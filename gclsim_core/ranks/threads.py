@@ -64,8 +64,8 @@ class RankThreads:
             else:
                 thread.start()
 
-    def wait(self, seconds: float, until: Callable[[], object] = bool) -> bool:
-        """Whether every rank has stopped, after waiting for that or for `until`."""
+    def wait(self, seconds: float, until: Callable[[], object] = lambda: False) -> bool:
+        """Wait until every rank has stopped or `until()` is true, and return whether all have stopped."""
         with self.changed:
             self.changed.wait_for(lambda: not self.busy or until(), seconds)
             return not self.busy

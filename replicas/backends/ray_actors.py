@@ -32,6 +32,8 @@ _STOP_SECONDS = GRACE + 2  # An actor may have a second of its last call left wh
 
 
 class RayDevice:
+    """Runs a function on every replica, as `LocalDevice` does, in a pool of actors."""
+
     def __init__(self, pool: ActorPool, patience: float) -> None:
         self.pool, self.patience = pool, patience
         self.clocks: dict[int, Clock] = defaultdict(Clock)
@@ -81,10 +83,10 @@ class RayDevice:
         self.pool.session.check()
 
     def _start(self, function: Any, arguments: Sequence[Any], serve: Callable[[Any], Any] | None) -> "_Run":
-        size, code = len(arguments), _post(function)
+        size, code = len(arguments), _as_argument(function)
         distinct = {id(each): each for each in arguments}
-        posted = {key: _post(each) for key, each in distinct.items()}
-        values = [posted[id(each)] for each in arguments]
+        converted = {key: _as_argument(each) for key, each in distinct.items()}
+        values = [converted[id(each)] for each in arguments]
         copy_function = code.nbytes * size <= COPIED_BYTES
         copy_arguments = len(distinct) == size or sum(each.nbytes for each in values) <= COPIED_BYTES
         if self._unfinished:
@@ -104,26 +106,27 @@ class RayDevice:
                 size, clocks, forgotten, environment, serve is not None, copy_function, copy_arguments
             )
             mine = [values[rank].handle for rank in ranks]
-            run.calls[
-                self.pool.actors[process].start.remote(settings, code.handle, run.supervisor.interval, *mine)
-            ] = process
+            call = self.pool.actors[process].start.remote(
+                settings, code.handle, run.supervisor.interval, *mine
+            )
+            run.calls[call] = process
         return run
 
 
-class _Posted(NamedTuple):
+class _Argument(NamedTuple):
     handle: Any
     """What to pass to an actor for it to get the value."""
     nbytes: int
 
 
-def _post(value: Any) -> _Posted:
+def _as_argument(value: Any) -> _Argument:
     try:
         serialized = serialize(value)
     except Exception as error:  # An object's own __reduce__ may raise anything.
         raise InputError(
             f"a function and all that it uses must be picklable to reach the actors: {error}"
         ) from None
-    return _Posted(
+    return _Argument(
         ray.put(serialized) if serialized.nbytes > _STORED_BYTES else serialized, serialized.nbytes
     )
 

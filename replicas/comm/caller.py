@@ -45,7 +45,7 @@ _PLAIN = str | int | CommGroup | None
 
 
 class Keywords(NamedTuple):
-    """Those of `gcl.prepare` that differ from call to call."""
+    """The keywords of `gcl.prepare` that differ from call to call."""
 
     group: Any = None
     method: Any = None
@@ -70,7 +70,7 @@ class LaidOut:
     """Whether an output may be its own input."""
     communication: Communication
     groups: Members
-    """As the record takes them."""
+    """What the rank's record keeps of the call, to time it afterwards."""
 
 
 Resolved = tuple[Prepared, list[np.ndarray], Callable[[list[np.ndarray]], Any]]
@@ -102,7 +102,7 @@ class CollectiveCaller:
         if type(data) is not np.ndarray or async_op or not data.dtype.isnative:
             return self._call_in_general(collective, data, out, async_op, how)
         # The usual calls of an inner loop, where every microsecond is paid once for each replica.
-        laid_out = self._lay_out_spelt(collective, ((data.shape, data.dtype),), how)
+        laid_out = self._lay_out_call(collective, ((data.shape, data.dtype),), how)
         inputs = [data.ravel()]
         if out is data and laid_out.in_place and is_plain(data):
             self._perform(laid_out, inputs, inputs)
@@ -124,7 +124,7 @@ class CollectiveCaller:
             result = self.call(collective, given, given if out is data else as_arrays(out), False, how)
             return as_tensors(result) if out is None or result is None else out
         arrays = tensors_of(given)
-        laid_out = self._lay_out_spelt(collective, tuple([(each.shape, each.dtype) for each in arrays]), how)
+        laid_out = self._lay_out_call(collective, tuple([(each.shape, each.dtype) for each in arrays]), how)
         if out is not None and laid_out.shapes and not async_op:
             inputs = [array.ravel() for array in arrays]
             targets = destinations_of(as_arrays(out), arrays, laid_out.shapes)
@@ -155,14 +155,11 @@ class CollectiveCaller:
     def exchange_notes(self, signature: str, note: Any) -> Sequence[Any]:
         """Every member's small value. It takes no part in simulated time."""
         context = self.run.context
-        context.enter()
-        try:
+        with context.calling():
             request = context.reserve(self.communicator)
             request.note = note
             context.start(request, CollectiveOperation(signature))
             context.wait(request)
-        finally:
-            context.leave()
         assert request.notes
         return request.notes
 
@@ -188,16 +185,13 @@ class CollectiveCaller:
                 found["laid_out"].communication, found["laid_out"].groups, blocking=not async_op
             )
 
-        context.enter()
-        try:
+        with context.calling():
             first, second = context.reserve(self.communicator), context.reserve(self.communicator)
             first.note = note
             work = Work(self.run, second, lambda: found.pop("collect")())
             context.rendezvous.watch(first, start_second)
             context.start(first, CollectiveOperation(signature))
             work.record_start(write, once_done=first)
-        finally:
-            context.leave()
         return work.detach() if async_op else work.wait()
 
     def deliverer(
@@ -222,7 +216,7 @@ class CollectiveCaller:
         return deliver
 
     def copy_of(self, array: np.ndarray) -> np.ndarray:
-        """A flat one, which a collective can use where it lies."""
+        """A flat copy in shared memory, which a collective can use where it lies."""
         copy = self.run.context.empty(array.size, array.dtype)
         copy.reshape(array.shape)[...] = array
         return copy
@@ -253,24 +247,22 @@ class CollectiveCaller:
         groups: Members,
     ) -> Work:
         context = self.run.context
-        context.enter()
-        try:
+        with context.calling():
             request = context.reserve(self.communicator)
             work = Work(self.run, request, collect)
             context.start(request, operation, inputs, outputs)
             work.record_start(partial(self._record, communication, groups, blocking=False))
-        finally:
-            context.leave()
         return work.detach()
 
     def _outputs(self, laid_out: LaidOut, inputs: list[np.ndarray]) -> list[np.ndarray]:
         empty = self.run.context.empty
         return [empty(length, array.dtype) for length, array in zip(laid_out.lengths, inputs, strict=True)]
 
-    def _lay_out_spelt(self, collective: Collective, tensors: Tensors, how: Keywords) -> LaidOut:
-        """Even a hit in the planner's cache would add a third to a small collective's time.
+    def _lay_out_call(self, collective: Collective, tensors: Tensors, how: Keywords) -> LaidOut:
+        """Prepare a call, or recognise one that was made before from its arguments as they were written.
 
-        So a call of plain names and numbers, which can mean only one thing, is known by its spelling.
+        Even a hit in the planner's cache would add a third to a small collective's time. Only plain names and
+        numbers are recognised, since a file or an object may mean something else the next time.
         """
         spelling = collective.name, tensors, how, os.environ.get(ENVIRONMENT)
         try:

@@ -25,21 +25,23 @@ def start_send(
     context, array = run.context, as_array(as_arrays(data))
     if array.dtype.hasobject:
         raise InputError("send takes an array of numbers, not of Python objects")
-    destination, tag = _peer(run, communicator, receiver, "send to"), whole_number("a tag", tag, least=0)
-    message, pairs = Message(array.nbytes, run.ipus_per_replica, context.size), ((context.rank, destination),)
+    destination = _peer(run, communicator, receiver, "send to")
+    tag = whole_number("a tag", tag, least=0)
+    message = Message(array.nbytes, run.ipus_per_replica, context.size)
+    pairs = ((context.rank, destination),)
     seconds = message.price(run.system, pairs).seconds
-    context.enter()
-    try:
+    with context.calling():
         work = Work(run, context.send(communicator, destination, tag, array, seconds), lambda: None)
         run.keeper.concurrent = True
-        how: dict[str, Any] = {
-            "tag": (communicator.key, tag),
-            "blocking": blocking,
-            "stream": f"to {destination}",
-        }
-        work.record_start(partial(run.keeper.recorder.send, message, pairs, **how))
-    finally:
-        context.leave()
+        write = partial(
+            run.keeper.recorder.send,
+            message,
+            pairs,
+            tag=(communicator.key, tag),
+            blocking=blocking,
+            stream=f"to {destination}",
+        )
+        work.record_start(write)
     return work
 
 
@@ -58,15 +60,12 @@ def start_receive(
         pairs: Any = ((request.message.source if request.message else source, context.rank),)
         return run.keeper.recorder.receive(pairs, tag=(communicator.key, tag), blocking=blocking)
 
-    context.enter()
-    try:
+    with context.calling():
         request = context.new_receive(communicator, source, tag)
         work = Work(run, request, partial(_unpack, request, out, target))
         context.rendezvous.start_receive(request)
         run.keeper.concurrent = True
         work.record_start(write, once_done=request if source is None else None)
-    finally:
-        context.leave()
     return work
 
 
@@ -83,15 +82,17 @@ def _unpack(request: ReceiveRequest, out: Any, target: np.ndarray | None) -> Any
     message = request.message
     assert message
     data = message.data
-    if target is None:
-        out = data.copy() if message.release else data
-    elif (data.size, data.dtype) == (target.size, target.dtype.newbyteorder("=")):
+    try:
+        if target is None:
+            return data.copy() if message.release else data
+        if (data.size, data.dtype) != (target.size, target.dtype.newbyteorder("=")):
+            raise InputError(
+                f"replica {message.source} sent {data.dtype}{list(data.shape)}, and replica {request.rank} "
+                f"called {request.signature} with an out of {target.dtype}{list(target.shape)}"
+            )
         target[...] = data.reshape(target.shape)
-    else:
-        raise InputError(
-            f"replica {message.source} sent {data.dtype}{list(data.shape)}, and replica {request.rank} "
-            f"called {request.signature} with an out of {target.dtype}{list(target.shape)}"
-        )
-    if message.release:
-        message.release()
-    return out
+        return out
+    finally:
+        if release := message.release:
+            message.release = None
+            release()

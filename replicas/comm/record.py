@@ -29,9 +29,9 @@ class RankRecord(NamedTuple):
     """One rank's operations, with its loops folded. It can be pickled."""
 
     packed: tuple[bytes, ...]
-    """The earlier ones, compressed."""
+    """The earlier operations, compressed."""
     communications: tuple[Communication, ...]
-    """Which those refer to by number."""
+    """The compressed operations refer to these by number."""
     latest: RankProgram
     ipus_per_replica: int
     concurrent: bool
@@ -59,6 +59,7 @@ class RecordKeeper:
         self._unwritten: deque[tuple[Request | None, Callable[..., Any], tuple[Any, ...]]] = deque()
 
     def add(self, write: Callable[..., Any], *arguments: Any, once_done: Request | None = None) -> None:
+        """Call `write(*arguments)` after all that was added before, and not until `once_done` is done."""
         self._added += 1
         if not self._added % _LOOK_EVERY and (steps := self.recorder.take(_PACKED_STEPS)):
             numbered = _with_costs(steps, lambda each: self._numbers.setdefault(each, len(self._numbers)))

@@ -31,6 +31,8 @@ def fit_replicas(system: SystemLike, replicas: int | None, ipus_per_replica: int
 
 
 class ReplicaRun:
+    """One replica during one run: its rank, its record, and the work that it has yet to wait for."""
+
     def __init__(
         self, context: RankContext, system: System, ipus_per_replica: int = 1, ranks_per_node: int = 1
     ) -> None:
@@ -51,7 +53,7 @@ class ReplicaRun:
             work.wait()
 
     def check_room(self, nbytes: int, what: str) -> None:
-        """Refuse something of which every replica on the node could not have one."""
+        """Refuse to take `nbytes` if the node could not give each of its replicas as much."""
         ranks = self._ranks_per_node
         if nbytes * ranks > _LARGE_BYTES:
             check_memory(nbytes * ranks, f"{what} on {ranks} replicas", total_memory())

@@ -61,13 +61,10 @@ class Work:
         """Wait until the call is done, in simulated time too, and return what the blocking call would."""
         run = self._run
         if self in run.unawaited:
-            run.context.enter()
-            try:
+            with run.context.calling():
                 run.context.wait(self._request)
                 run.keeper.add(self._record_wait)
                 del run.unawaited[self]
-            finally:
-                run.context.leave()
         return self.result()
 
     def is_completed(self) -> bool:

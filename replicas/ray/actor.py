@@ -40,6 +40,8 @@ class RunSettings(NamedTuple):
 
 
 class ActorReport(NamedTuple):
+    """What an actor tells the driver of a run so far."""
+
     stopped: bool
     statuses: dict[int, RankStatus]
     unreachable: list[int]
@@ -55,6 +57,8 @@ class ActorReport(NamedTuple):
 
 
 class ReplicaActor:
+    """Hosts the replicas `ranks[process]`. The driver calls `start`, then `resume` until they stop."""
+
     def __init__(self, process: int, ranks: tuple[range, ...]) -> None:
         self._process, self._ranks = process, ranks
         self._states: list[dict[Any, Any]] = [{} for _ in ranks[process]]

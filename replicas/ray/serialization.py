@@ -41,8 +41,8 @@ def serialize(value: Any) -> Serialized:
     file, buffers = io.BytesIO(), []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        if small := buffer.raw().nbytes < _SEPARATE_BYTES:
-            return small
+        if buffer.raw().nbytes < _SEPARATE_BYTES:
+            return True
         buffers.append(np.frombuffer(buffer.raw(), np.uint8))
         return False
 

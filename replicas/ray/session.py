@@ -224,7 +224,7 @@ def _join(address: str) -> None:
     ray = _ray()
     try:
         find_address = ray._private.services.get_ray_address_from_environment
-        _knock(find_address(address, None) if address == "auto" else address)
+        _check_speaks_grpc(find_address(address, None) if address == "auto" else address)
         _connect(address)
     except (OSError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
         if isinstance(error, ImportError) and "://" in address:
@@ -243,7 +243,7 @@ def _split(address: str) -> tuple[str, int]:
     raise InputError(f"a Ray address is HOST:PORT, ray://HOST:PORT or auto, not {address!r}")
 
 
-def _knock(address: str) -> None:
+def _check_speaks_grpc(address: str) -> None:
     """Ray retries for minutes, so first see that something there speaks gRPC's transport."""
     with socket.create_connection(_split(address), _ANSWER_SECONDS) as line:
         if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):

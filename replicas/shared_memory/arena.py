@@ -27,6 +27,8 @@ _PIECE = 2**25  # Reserved at a time, with a look at the free memory, which neig
 
 
 class _Lease(weakref.ref[np.ndarray]):
+    """The bytes from `start` to `stop`, for as long as the array whose id is `owner` lives."""
+
     __slots__ = ("owner", "start", "stop")
     owner: int
     start: int
@@ -34,7 +36,10 @@ class _Lease(weakref.ref[np.ndarray]):
 
 
 class Arena:
-    """Page faults cost more than the collectives, so memory is used again once its array is collected."""
+    """Allocates arrays in this process's shared file, first fit.
+
+    Page faults cost more than the collectives do, so an array's memory is used again once it is collected.
+    """
 
     def __init__(self) -> None:
         if sys.platform == "linux":  # Unlike /dev/shm, which Docker limits to 64 MB, this has no quota.

@@ -51,7 +51,9 @@ class Participant(NamedTuple):
     cores: int
 
 
-class _Card(NamedTuple):
+class _Contact(NamedTuple):
+    """What a process publishes, so that the others can check it and connect to it."""
+
     configuration: str
     node: str
     path: str
@@ -68,18 +70,20 @@ def connect(store: Store, name: str, me: Participant, arena: Arena, timeout: flo
         temporary.callback(shutil.rmtree, folder, ignore_errors=True)
         path = os.path.join(folder, "socket")
         near = temporary.enter_context(_listen(socket.AF_UNIX, path))
-        card = _Card(me.configuration, me.node, path, secrets.token_bytes(_SECRET_BYTES))
-        cards = _all_gather(store, name, "card", me, card, deadline)
-        if len({each.configuration for each in cards}) > 1:
-            raise disagreement({process: each.configuration for process, each in enumerate(cards)})
-        placement = ProcessPlacement(me.ranks, tuple(each.node for each in cards))
-        mesh = _MeshBuilder(me, cards, arena, temporary, on_failure)
+        contact = _Contact(me.configuration, me.node, path, secrets.token_bytes(_SECRET_BYTES))
+        contacts = _all_gather(store, name, "contact", me, contact, deadline)
+        if len({each.configuration for each in contacts}) > 1:
+            raise disagreement({process: each.configuration for process, each in enumerate(contacts)})
+        placement = ProcessPlacement(me.ranks, tuple(each.node for each in contacts))
+        mesh = _MeshBuilder(me, contacts, arena, temporary, on_failure)
         if len(set(placement.nodes)) > 1:
             family, *_, address = socket.getaddrinfo(me.host, 0, type=socket.SOCK_STREAM)[0]
             far = temporary.enter_context(_listen(family, address))
             addresses = _all_gather(store, name, "address", me, far.getsockname()[:2], deadline)
-            mesh.join(far, {peer: each for peer, each in enumerate(addresses) if cards[peer].node != me.node})
-        mesh.join(near, {peer: each.path for peer, each in enumerate(cards) if each.node == me.node})
+            mesh.join(
+                far, {peer: each for peer, each in enumerate(addresses) if contacts[peer].node != me.node}
+            )
+        mesh.join(near, {peer: each.path for peer, each in enumerate(contacts) if each.node == me.node})
         memory = NodeMemory(arena, me.process, mesh.files)
         on_failure.pop_all()
     return ProcessTransport(Rendezvous(me.ranks[me.process]), placement, mesh.sockets, memory, me.cores)
@@ -124,9 +128,8 @@ def _all_gather(
             pause = min(1.3 * pause, _LONGEST_PAUSE)
     finally:
         store.set(f"{prefix}{me.process}", b"")
-    if absent := [
-        rank for ranks, entry in zip(me.ranks, entries, strict=False) if not entry for rank in ranks
-    ]:
+    absent = [rank for ranks, entry in zip(me.ranks, entries, strict=False) if not entry for rank in ranks]
+    if absent:
         raise ReplicaError(f"{name_replicas(absent)} never joined the group {name!r}", absent)
     return [pickle.loads(entry)[1] for entry in entries if entry]
 
@@ -137,12 +140,12 @@ class _MeshBuilder:
     def __init__(
         self,
         me: Participant,
-        cards: list[_Card],
+        contacts: list[_Contact],
         arena: Arena,
         temporary: contextlib.ExitStack,
         on_failure: contextlib.ExitStack,
     ) -> None:
-        self._me, self._cards, self._arena = me, cards, arena
+        self._me, self._contacts, self._arena = me, contacts, arena
         self._temporary, self._on_failure = temporary, on_failure
         self.sockets: dict[int, socket.socket] = {}
         self.files: dict[int, int] = {}
@@ -178,7 +181,7 @@ class _MeshBuilder:
         line = self.sockets[peer] = self._on_failure.enter_context(socket.socket(family))
         line.settimeout(_CONNECT_SECONDS)
         line.connect(address)
-        line.sendall(self._cards[peer].secret + self._me.process.to_bytes(4))
+        line.sendall(self._contacts[peer].secret + self._me.process.to_bytes(4))
 
     def _answer(self, line: socket.socket) -> None:
         """A caller that does not know the secret is dropped before anything that it sent is unpickled."""
@@ -186,7 +189,7 @@ class _MeshBuilder:
         hello = b""
         with contextlib.suppress(OSError):
             hello = line.recv(_SECRET_BYTES + 4)
-        if hmac.compare_digest(hello[:-4], self._cards[self._me.process].secret):
+        if hmac.compare_digest(hello[:-4], self._contacts[self._me.process].secret):
             self.sockets[int.from_bytes(hello[-4:])] = line
         else:
             line.close()

@@ -169,9 +169,9 @@ class ProcessTransport:
                 self.rendezvous.on_failure(self.rendezvous.ranks.start, error)
 
     def _poll(self, request: Request | None) -> bool:
-        """Until a request is done, or else all are.
+        """Handle messages until a request is done or, given None, until nothing is under way.
 
-        False if another thread is polling. That one will see to whatever is under way when it stops.
+        Return False at once if another thread is polling. It will see to whatever is left when it stops.
         """
         if not self._polling.acquire(False):
             return False

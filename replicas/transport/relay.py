@@ -62,9 +62,9 @@ class Relay:
                 self._hand_on(process, arrays)
             batches: Batches = {}
             for process in turn.receives:
-                addresses, arrays = yield process
+                addresses, received = yield process
                 batches[process] = [
-                    *arrays,
+                    *received,
                     *(self._view(each, move.arithmetic.working) for each in addresses),
                 ]
             sums.receive(turn, batches)

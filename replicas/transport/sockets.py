@@ -71,14 +71,10 @@ class _Connection:
             return True
         except OSError:
             return False
-        if (
-            len(data) > _HEADER.size
-            and not self._unread
-            and _HEADER.unpack_from(data) == (count - _HEADER.size, False)
-        ):
-            on_message(
-                self.peer, pickle.loads(data[_HEADER.size :]), ()
-            )  # The usual case: one whole message.
+        length = len(data) - _HEADER.size
+        if length > 0 and not self._unread and _HEADER.unpack_from(data) == (length, False):
+            # The usual case: exactly one message, with no arrays.
+            on_message(self.peer, pickle.loads(data[_HEADER.size :]), ())
         else:
             self._parse(self._unread + data, on_message)
         return count > 0
