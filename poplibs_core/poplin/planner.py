@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -18,6 +19,12 @@ MAX_PARTITIONS = 6000  # Past this, the splits that are tried on each axis are s
 SHORTLIST = 150  # The quickest partitions, and the smallest, are also tried in several passes.
 PASSES = (1, 2, 3, 4, 8, 16, 32, 64)  # Those that are tried on one axis.
 MAX_PASSES = 256  # Over all the axes together.
+
+_SERIAL_AXES = [BATCH, OUTS, INS]
+_PASS_COUNTS = np.array(
+    [(batch, outs, ins) for outs, batch, ins in product(PASSES, repeat=3) if batch * outs * ins <= MAX_PASSES]
+).T
+"""Each way to take those axes in passes: [axis, way]."""
 
 
 @dataclass(frozen=True)
@@ -120,14 +127,16 @@ def _partitions(problem: Problem, ipu_splits: tuple[int, ...]) -> np.ndarray:
 
 def _in_passes(problem: Problem, partitions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each partition with each way of taking its batch and channels in turns: the splits, and the passes."""
-    ways = np.ones((len(partitions), len(PASSES) ** 3), np.int64)
-    ways[[BATCH, OUTS, INS]] = np.reshape(np.meshgrid(PASSES, PASSES, PASSES), (3, -1))
-    ways = ways[:, ways.prod(axis=0) <= MAX_PASSES]
-    grains = ceil_div(np.array(problem.sizes), np.array(problem.grains))
-    # An IPU with a short piece may leave tiles idle, so a split can exceed its axis. One pass always serves.
-    has_work = (ways[:, :, None] * partitions[:, None] <= grains[:, None, None]) | (ways[:, :, None] == 1)
-    way, partition = np.nonzero(has_work.all(axis=0))
-    return partitions[:, partition], ways[:, way]
+    ways = np.ones((len(partitions), _PASS_COUNTS.shape[1]), np.int64)
+    ways[_SERIAL_AXES] = _PASS_COUNTS
+    has_work = np.ones((ways.shape[1], partitions.shape[1]), bool)
+    for axis in _SERIAL_AXES:
+        grains = ceil_div(problem.sizes[axis], problem.grains[axis])
+        # A split between IPUs can exceed a short axis, which then has one pass.
+        most_passes = np.maximum(grains // partitions[axis], 1)
+        has_work &= ways[axis, :, None] <= most_passes
+    way, partition = np.nonzero(has_work)
+    return partitions.take(partition, axis=1), ways.take(way, axis=1)
 
 
 def _estimate(
