@@ -1,7 +1,10 @@
 """PopLibs for the simulated replica. Each library is imported when it is first used.
 
 A call computes nothing at once. It checks its arguments, adds a step to a program, and returns the tensor
-that the step will fill. Nearly every call has these parameters, so its own docstring leaves them out.
+that the step will fill. Many calls share the parameters below, so their own docstrings leave them out.
+
+Where C++ has an overload with one more argument, that argument is a keyword here. It may also be given
+by position, in the place where C++ has it, and the call's docstring says where that is.
 
 Parameters
 ----------
@@ -13,6 +16,8 @@ debug_context
     A name for the step in errors, profiles and traces.
 options
     A dict or OptionFlags. An unknown name is an InvalidOption.
+cache
+    A PlanningCache, which is accepted and not used. Plans are always cached.
 
 Raises
 ------
@@ -21,6 +26,8 @@ PoplibsError
 
 Examples
 --------
+A whole program is shown here. The other examples use a `Sandbox`, which does the setting up.
+
 >>> from poplar_core import FLOAT, Engine, Graph, IPUModel, Sequence
 >>> from poplibs_core import popops
 >>> device = IPUModel().create_device()
@@ -36,16 +43,18 @@ Examples
 """
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from poplibs_core import poplin, popnn, popops, poprand, popsparse, poputil
+    from poplibs_core.sandbox import Sandbox
 
-__all__ = ["poplin", "popnn", "popops", "poprand", "popsparse", "poputil"]
+__all__ = ["Sandbox", "poplin", "popnn", "popops", "poprand", "popsparse", "poputil"]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name == "Sandbox":
+        return import_module(f"{__name__}.sandbox").Sandbox
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

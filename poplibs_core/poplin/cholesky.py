@@ -77,7 +77,7 @@ def cholesky(
     options: Options = None,
     cache: PlanningCache | None = None,
 ) -> Tensor:
-    """The triangular factor L for which L @ L.T is `a`, or else its transpose.
+    """The lower triangular L for which L @ L.T is `a`. If `lower` is False, the result is L.T.
 
     Parameters
     ----------
@@ -89,6 +89,13 @@ def cholesky(
     Returns
     -------
     A new tensor, with zeros in the other triangle. A matrix that is not positive definite gives NaNs.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poplin
+    >>> box = Sandbox()
+    >>> box.read(poplin.cholesky(box.graph, box.variable([[4.0, 2.0], [2.0, 10.0]]), True, box.prog)).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
     """
     call = ProductCall(graph, "poplin.cholesky", debug_context)
     order_of(call, a)

@@ -96,6 +96,22 @@ class ConvParams:
 
     The field is the dimensions that the kernel slides over, such as an image's height and width. As in
     PopLibs, the output type may also come straight after the input type.
+
+    Parameters
+    ----------
+    input_field_shape, kernel_shape
+        A length for each dimension of the field.
+    num_conv_groups
+        The channels are divided into this many groups, and each group is convolved by itself.
+    input_transform, kernel_transform, output_transform
+        The padding, dilation, stride and so on. By default there are none.
+
+    Examples
+    --------
+    >>> padded, strided = InputTransform(padding_lower=1, padding_upper=1), OutputTransform(stride=2)
+    >>> params = ConvParams("half", 4, [28, 28], [3, 3], 16, 32, 1, padded, output_transform=strided)
+    >>> params.input_shape, params.weights_shape, params.output_shape
+    ((4, 16, 28, 28), (1, 32, 16, 3, 3), (4, 32, 14, 14))
     """
 
     input_type: Type
@@ -230,7 +246,10 @@ def _flips_differ(params: ConvParams) -> Shape:
 
 
 def get_gradient_params(params: ConvParams) -> ConvParams:
-    """The backward pass: convolve the output's gradient with the weights, transposed and flipped."""
+    """The parameters of the convolution that gives the gradient of this one's input.
+
+    That convolution takes the output's gradient and the same weights, with `transpose_and_flip_weights`.
+    """
     kernel = params.kernel_transform
     margin = tuple(size - 1 for size in kernel.sizes(params.kernel_shape))
     return replace(
@@ -248,7 +267,10 @@ def get_gradient_params(params: ConvParams) -> ConvParams:
 
 
 def get_weight_update_params(params: ConvParams) -> ConvParams:
-    """The weight update: the output's gradient is the kernel, and batch and input channels trade places."""
+    """The parameters of the convolution that gives the gradient of this one's weights.
+
+    Its kernel is the output's gradient, and the batch and the input channels trade places.
+    """
     return replace(
         params,
         batch_size=params.input_channels_per_conv_group,

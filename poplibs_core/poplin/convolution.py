@@ -1,4 +1,4 @@
-"""Convolutions: the forward pass, the backward pass, the weight update and the bias."""
+"""Convolutions: the forward pass, the backward pass and the weight update."""
 
 from typing import Any, TextIO
 
@@ -94,6 +94,15 @@ def convolution(
     ------
     PoplibsError
         If a tensor's shape or type is not the one that `params` gives.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poplin
+    >>> box = Sandbox()
+    >>> params = poplin.ConvParams("float", 1, [4], [2], 1, 1)
+    >>> x, weights = box.variable([[[1.0, 2.0, 4.0, 8.0]]]), box.variable([[[[-1.0, 1.0]]]])
+    >>> box.read(poplin.convolution(box.graph, x, weights, params, False, box.prog)).tolist()
+    [[[1.0, 2.0, 4.0]]]
     """
     call = _ConvolutionCall(graph, "convolution", params, debug_context)
     out = call.output(params.output_type, params.output_shape)
@@ -178,7 +187,15 @@ def calculate_weight_deltas(
     options: Options = None,
     cache: PlanningCache | None = None,
 ) -> Tensor:
-    """The weights' gradient, from the output's gradient and the input. `params` are the forward pass's."""
+    """The gradient of a convolution's weights, as a new tensor of their shape.
+
+    Parameters
+    ----------
+    z_deltas
+        The gradient of the forward pass's output.
+    activations, params
+        The forward pass's input and parameters.
+    """
     call = _ConvolutionCall(graph, "calculate_weight_deltas", params, debug_context)
     return _weight_deltas(call, z_deltas, activations, params, prog, options)
 
@@ -195,7 +212,10 @@ def convolution_weight_update(
     options: Options = None,
     cache: PlanningCache | None = None,
 ) -> None:
-    """weights += scale * their gradient. For descent, the scale is the negated learning rate."""
+    """weights += scale * their gradient, which is what `calculate_weight_deltas` gives.
+
+    For gradient descent, the scale is the negated learning rate.
+    """
     call = _ConvolutionCall(graph, "convolution_weight_update", params, debug_context)
     call.tensor("weights", weights, RESULT_TYPES, shape=params.weights_shape, written=True)
     factor = call.scalar("scale", scale, RESULT_TYPES)

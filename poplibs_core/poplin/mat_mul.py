@@ -47,7 +47,7 @@ def _params(
 
 
 def _sizes(call: ProductCall, a: Many[int], b: Many[int]) -> tuple[int, ...]:
-    """m, k, n and perhaps the groups."""
+    """m, k and n, and then the number of groups if the shapes have one."""
     a, b = call.whole_numbers("a_shape", a), call.whole_numbers("b_shape", b)
     if len(a) not in (2, 3) or len(a) != len(b) or a[:-2] != b[:-2] or a[-1] != b[-2]:
         form = "[groups, m, k] by [groups, k, n]" if len(a) == 3 else "[m, k] by [k, n]"
@@ -117,6 +117,15 @@ def mat_mul(
     ------
     PoplibsError
         If the shapes or the types do not match.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poplin
+    >>> box = Sandbox()
+    >>> a, b = box.variable([[1, 2], [3, 4]], "half"), box.variable([[10], [1]], "half")
+    >>> box.read(poplin.mat_mul(box.graph, a, b, box.prog, output_type="float"))
+    array([[12.],
+           [34.]], dtype=float32)
     """
     call = ProductCall(graph, "poplin.mat_mul", debug_context)
     return _multiply(call, a, b, prog, options, rank=2, output_type=output_type)
@@ -134,7 +143,7 @@ def mat_mul_grouped(
     *,
     output_type: Any = None,
 ) -> Tensor:
-    """[groups, m, k] times [groups, k, n]."""
+    """`mat_mul` of many pairs: [groups, m, k] times [groups, k, n] gives [groups, m, n]."""
     call = ProductCall(graph, "poplin.mat_mul_grouped", debug_context)
     return _multiply(call, a, b, prog, options, rank=3, output_type=output_type)
 
@@ -149,7 +158,7 @@ def mat_mul_with_output(
     options: Options = None,
     cache: PlanningCache | None = None,
 ) -> None:
-    """out = a @ b, grouped or not."""
+    """`mat_mul` or `mat_mul_grouped`, into a tensor that exists: out = a @ b."""
     call = ProductCall(graph, "poplin.mat_mul_with_output", debug_context)
     _multiply(call, a, b, prog, options, out=call.tensor("out", out))
 
@@ -165,7 +174,15 @@ def mat_mul_acc(
     options: Options = None,
     cache: PlanningCache | None = None,
 ) -> None:
-    """out += scale * (a @ b), grouped or not."""
+    """Add a product to a tensor: out += scale * (a @ b).
+
+    Parameters
+    ----------
+    scale
+        A number, or a tensor of one element.
+    a, b
+        As for `mat_mul` or `mat_mul_grouped`.
+    """
     call = ProductCall(graph, "poplin.mat_mul_acc", debug_context)
     factor = call.scalar("scale", scale, RESULT_TYPES)
     _multiply(call, a, b, prog, options, out=call.tensor("out", out), scale=factor)
@@ -183,7 +200,25 @@ def mat_mul_report_plan(
     *,
     out: TextIO | None = None,
 ) -> Plan:
-    """The plan that this product would get, grouped or not. It is printed to `out`, which may come first."""
+    """How a product of these shapes, grouped or not, would be shared among the tiles.
+
+    Parameters
+    ----------
+    out
+        A stream to print the plan to. It may also come first.
+
+    Returns
+    -------
+    The Plan, with its estimated `cycles` and the temporary `memory` on its fullest tile.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poplin
+    >>> box = Sandbox()
+    >>> print(poplin.mat_mul_report_plan(box.graph, "half", "half", [512, 512], [512, 512]))
+    Plan: AMP on ... tiles, half inputs, float partials
+    ...
+    """
     call = ProductCall(graph, "poplin.mat_mul_report_plan")
     given = call.element_type("input_type", input_type, OPERAND_TYPES)
     output = call.element_type("output_type", output_type, RESULT_TYPES)

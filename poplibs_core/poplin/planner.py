@@ -29,7 +29,11 @@ _PASS_COUNTS = np.array(
 
 @dataclass(frozen=True)
 class Plan:
-    """Axis i is cut into splits[i] pieces across tiles, and a tile works through its piece in passes[i]."""
+    """How one product or convolution is shared among the tiles, and what that costs. Print it to see.
+
+    Axis i of the work is cut into splits[i] pieces, for different tiles. A tile works through its piece in
+    passes[i] turns, which needs less memory than taking it all at once.
+    """
 
     problem: Problem
     splits: tuple[int, ...]
@@ -142,7 +146,10 @@ def _in_passes(problem: Problem, partitions: np.ndarray) -> tuple[np.ndarray, np
 def _estimate(
     problem: Problem, splits: np.ndarray, serial: np.ndarray, expansion: Expansion
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cycles by category, temporary bytes and method of a tile with the largest piece and a full halo."""
+    """For each candidate: its cycles by category, its temporary bytes, and whether it uses the matrix unit.
+
+    They are those of a tile that has the largest piece, and all of the border that its kernel reaches over.
+    """
     rates = problem.rates
     params = problem.params
     rank = problem.params.num_field_dims
@@ -174,7 +181,7 @@ def _estimate(
 
 
 def _undominated(cycles: np.ndarray, memory: np.ndarray) -> np.ndarray:
-    """The candidates that every quicker one exceeds in memory, quickest first."""
+    """The candidates that no other beats in both cycles and memory, quickest first."""
     quickest, smallest = np.argmin(cycles), np.argmin(memory)
     order = np.flatnonzero((memory <= memory[quickest]) & (cycles <= cycles[smallest]))
     order = order[np.lexsort((memory[order], cycles[order]))]
@@ -184,7 +191,7 @@ def _undominated(cycles: np.ndarray, memory: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1024)
 def _frontier(problem: Problem, expand_on_tile: bool) -> list[Plan]:
-    """The trade between cycles and memory, quickest first. Every budget chooses from this one list."""
+    """The plans that no other beats in both cycles and memory, quickest first. Every budget uses these."""
     sizes = problem.sizes
     if 0 in sizes:
         whole = (1,) * len(sizes)

@@ -50,7 +50,10 @@ class PlanningCache:
 
 
 class ProductCall(Call):
+    """A call whose work is a planned matrix product or convolution."""
+
     def plan(self, params: ConvParams, options: Options) -> Plan:
+        """The plan under these options. A partials type that the types do not allow is replaced."""
         settings = self.options(OPTIONS, options)
         given = self.element_type("the input type", params.input_type, OPERAND_TYPES)
         role = "the output type for quarter inputs" if given is QUARTER else "the output type"

@@ -19,7 +19,11 @@ PATCH_ELEMENTS = 1 << 21  # Of unrolled input at a time, which bounds a convolut
 
 @dataclass(frozen=True)
 class HalfPartials:
-    """`tiles` share each sum. Each adds `depth` products in float, then rounds its running total to half."""
+    """How a sum is rounded when its running totals are halves.
+
+    The sum is shared among `tiles` tiles. Each adds `depth` products in float, and then rounds its running
+    total to half. The tiles' totals are added in float.
+    """
 
     depth: int
     tiles: int

@@ -29,7 +29,15 @@ def create_qr_factorization_matrices(
 def qr_factorization(
     graph: Graph, a: Tensor, q: Tensor, prog: Sequence, debug_context: Context = None, options: Options = None
 ) -> None:
-    """Overwrite `a`, [m, n] with m >= n, with R and `q`, [m, m], with Q, so that Q @ R is what `a` was."""
+    """Factorise a matrix, in place, into an orthogonal Q times an upper triangular R.
+
+    Parameters
+    ----------
+    a
+        FLOAT, [m, n], with m >= n. It is overwritten with R.
+    q
+        FLOAT, [m, m]. It is overwritten with Q.
+    """
     call = Call(graph, "poplin.qr_factorization", debug_context)
     m, n = call.tensor("a", a, [FLOAT], rank=2, written=True).shape
     if m < n:

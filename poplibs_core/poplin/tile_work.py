@@ -28,19 +28,24 @@ def piece_start(begin: Any, end: Any, index: np.ndarray, ways: int, grain: int) 
 
 @dataclass(frozen=True)
 class TileWork:
-    """Bytes, and cycles."""
+    """The bytes that a tile holds for one pass over its piece, and the cycles that it spends."""
 
     inputs: np.ndarray
     weights: np.ndarray
     expanded: np.ndarray
+    """The bytes of the inputs once the tile has unrolled them, if it does."""
     partials: np.ndarray
+    """The bytes of its running sums."""
     transform: np.ndarray
+    """The cycles that it spends unrolling."""
     compute: np.ndarray
     uses_amp: np.ndarray
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A convolution to plan, seen as a box of multiply-adds that can be cut along any of its axes."""
+
     params: ConvParams
     partials_type: Type
     rates: TileRates

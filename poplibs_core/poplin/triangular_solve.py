@@ -28,6 +28,7 @@ SOLVER_OPTIONS = OPTIONS | {"blockSize": Option(integer(1), 64)}
 
 
 def order_of(call: ProductCall, a: Tensor) -> int:
+    """N, for a tensor that must be square matrices, [..., N, N]."""
     if call.tensor("a", a, RESULT_TYPES).rank < 2 or a.shape[-1] != a.shape[-2]:
         raise call.error("a", f"is {a}; it must be square matrices, [..., N, N]")
     return a.shape[-1]
@@ -118,6 +119,14 @@ def triangular_solve(
     Returns
     -------
     X, a new tensor of b's shape.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poplin
+    >>> box = Sandbox()
+    >>> a, b = box.variable([[2.0, 0.0], [1.0, 4.0]]), box.variable([[2.0], [9.0]])
+    >>> box.read(poplin.triangular_solve(box.graph, a, b, True, True, False, box.prog)).tolist()
+    [[1.0], [2.0]]
     """
     call = ProductCall(graph, "poplin.triangular_solve", debug_context)
     order = order_of(call, a)

@@ -102,6 +102,10 @@ def calc_loss(
         input of the softmax that gave them.
     expected
         [batch] labels. MASKED_LABEL_CODE leaves a sample out.
+    loss, deltas
+        Where the results go: [batch], and [batch, classes].
+    loss_type
+        "cross_entropy", or "sum_squared", which is half of the sum of the squared deltas.
     deltas_scale
         For cross entropy, a scalar that multiplies the deltas, to keep small ones within HALF's range.
     model_output_scaling
@@ -113,6 +117,16 @@ def calc_loss(
     ------
     ApplicationRuntimeError
         When the program runs, if a label is not a class.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popnn
+    >>> box = Sandbox()
+    >>> probabilities, labels = box.variable([[0.25, 0.75]]), box.variable([0], "unsigned int")
+    >>> loss, deltas = box.variable([0.0]), box.variable([[0.0, 0.0]])
+    >>> box.prog.add(popnn.calc_loss(box.graph, probabilities, labels, loss, deltas, "cross_entropy"))
+    >>> box.read(loss), box.read(deltas).tolist()
+    (array([1.386...], dtype=float32), [[-0.75, 0.75]])
     """
     call = Call(graph, "popnn.calc_loss", debug_context)
     prog = Sequence()
@@ -152,7 +166,15 @@ def calc_loss(
 def calc_accuracy(
     graph: Graph, model_outputs: Tensor, expected: Tensor, num_correct: Tensor, debug_context: Context = None
 ) -> Sequence:
-    """A program that adds to `num_correct` the samples whose largest output is at their label."""
+    """A program that counts the samples whose largest output is at their label.
+
+    Parameters
+    ----------
+    model_outputs, expected
+        [batch, classes] scores, and [batch] labels. MASKED_LABEL_CODE leaves a sample out.
+    num_correct
+        A tensor of one integer. The count is added to it, so it needs setting to zero first.
+    """
     call = Call(graph, "popnn.calc_accuracy", debug_context)
     prog = Sequence()
     labels = _labels(call, model_outputs, expected)

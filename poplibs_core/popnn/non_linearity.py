@@ -130,7 +130,10 @@ _ACTIVATIONS = {
 
 
 def _activation(call: Call, type: Any, argument: str, t: Tensor) -> tuple[Activation, list[Tensor]]:
-    """With it comes, for the estimate, a stand-in for the sums along rows that a softmax makes."""
+    """The activation of this type, and the tensors that its estimate counts as written besides the result.
+
+    A softmax has one such tensor, of the shape of its row sums. The other activations have none.
+    """
     type = call.member("non_linearity_type", NonLinearityType, type)
     call.tensor(argument, t, FLOATS)
     if not type.name.startswith("SOFTMAX"):
@@ -141,7 +144,10 @@ def _activation(call: Call, type: Any, argument: str, t: Tensor) -> tuple[Activa
 
 
 def activation_by_output(call: Call, argument: str, type: Any) -> Activation:
-    """For a recurrent layer, which keeps only the outputs of its gates for the backward pass."""
+    """An activation whose backward pass takes the forward pass's output.
+
+    A recurrent layer needs that, since it keeps only the outputs of its gates.
+    """
     type = call.member(argument, NonLinearityType, type)
     if type in (NonLinearityType.GELU, NonLinearityType.GELU_ERF, NonLinearityType.SWISH):
         raise call.error(argument, f"is {type.name}, whose gradient does not follow from its output")
@@ -195,6 +201,16 @@ def non_linearity(
     scaling
         A list that is given the factor in the result: SOFTMAX_SCALING for SOFTMAX_SCALED, and otherwise 1.
         It may also come straight after `t`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popnn
+    >>> box = Sandbox()
+    >>> x = box.variable([[-1.0, 2.0], [5.0, 5.0]])
+    >>> box.read(popnn.non_linearity(box.graph, "relu", x, box.prog)).tolist()
+    [[0.0, 2.0], [5.0, 5.0]]
+    >>> box.read(popnn.non_linearity(box.graph, "softmax_stable", x[1], box.prog)).tolist()
+    [0.5, 0.5]
     """
     call = Call(graph, "popnn.non_linearity", debug_context)
     return _apply(call, non_linearity_type, t, prog, scaling, in_place=False)
@@ -254,6 +270,15 @@ def non_linearity_input_gradient(
         The forward pass's output; but its input for HARD_SIGMOID, GELU, GELU_ERF and SWISH.
     out_gradient
         The gradient of the forward pass's output.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popnn
+    >>> box = Sandbox()
+    >>> y = popnn.relu(box.graph, box.variable([-1.0, 2.0]), box.prog)
+    >>> dy = box.variable([10.0, 20.0])
+    >>> box.read(popnn.non_linearity_input_gradient(box.graph, "relu", y, dy, box.prog)).tolist()
+    [0.0, 20.0]
     """
     call = Call(graph, "popnn.non_linearity_input_gradient", debug_context)
     (_, backward, cycles), sums = _activation(call, non_linearity_type, "act", act)

@@ -67,14 +67,19 @@ def _is_number(rest: Many[Any]) -> bool:
 
 @dataclass(frozen=True)
 class Norm:
-    """Activations are [batch, channels, ...]. Statistics are [batch * groups], or batch norm's [channels]."""
+    """The calls of one kind of norm: "layer", "group", "instance" or "batch".
+
+    Activations are [batch, channels, ...]. The first three kinds divide each sample's channels into groups,
+    and take statistics over each group: layer norm has one group, and instance norm has one for each channel.
+    Batch norm takes them over each channel of the whole batch.
+    """
 
     kind: str
 
     def _grouping(
         self, call: Call, acts: Tensor, options: Options, groups: Any = None, statistic: Tensor | None = None
     ) -> _NormGroups:
-        """Group norm's groups are given, or else told from the size of a statistic."""
+        """Group norm is given its number of groups, or else finds it from the size of a statistic."""
         strided = call.options(OPTIONS, options)["groupNormStridedChannelGrouping"]
         channels = call.channels("acts", acts, FLOATS)
         batch, _, *field = acts.shape
@@ -111,6 +116,8 @@ class Norm:
 
         Parameters
         ----------
+        eps
+            Added to the variance, to keep the result finite.
         unbiased_var_estimate
             Whether c below is N / (N - 1), or 1.
         stable_algo
@@ -176,7 +183,7 @@ class Norm:
         debug_context: Context = None,
         options: Options = None,
     ) -> Tensor:
-        """(acts - mean) * inv_std_dev."""
+        """(acts - mean) * inv_std_dev, as a new tensor. The norm's `statistics` call gives the last two."""
         call = Call(graph, f"popnn.{self.kind}_norm_whiten", debug_context)
         grouping = self._grouping(call, acts, options, statistic=inv_std_dev)
         return self._whiten(grouping, mean, inv_std_dev, [], prog)[0]
@@ -193,7 +200,29 @@ class Norm:
         debug_context: Context = None,
         options: Options = None,
     ) -> tuple[Tensor, Tensor]:
-        """whitened * gamma + beta, and the whitened activations. Gamma and beta have a value per channel."""
+        """Whiten the activations, and then scale and shift each channel.
+
+        Parameters
+        ----------
+        gamma, beta
+            The scale and the shift, with an element for each channel.
+        mean, inv_std_dev
+            What the same norm's `statistics` call gave.
+
+        Returns
+        -------
+        whitened * gamma + beta, and the whitened activations, which the backward pass takes.
+
+        Examples
+        --------
+        >>> from poplibs_core import Sandbox, popnn
+        >>> box = Sandbox()
+        >>> x, gamma, beta = box.variable([[1.0, 5.0]]), box.variable([2.0, 2.0]), box.variable([0.0, 1.0])
+        >>> mean, inv_std_dev = popnn.layer_norm_statistics(box.graph, x, 0, box.prog)
+        >>> y, whitened = popnn.layer_normalise(box.graph, x, gamma, beta, mean, inv_std_dev, box.prog)
+        >>> box.read(whitened).tolist(), box.read(y).tolist()
+        ([[-1.0, 1.0]], [[-2.0, 3.0]])
+        """
         call = Call(graph, f"popnn.{self.kind}_normalise", debug_context)
         grouping = self._grouping(call, acts, options, statistic=inv_std_dev)
         parameters = [grouping.parameter("gamma", gamma), grouping.parameter("beta", beta)]
@@ -226,7 +255,7 @@ class Norm:
         debug_context: Context = None,
         options: Options = None,
     ) -> tuple[Tensor, Tensor]:
-        """The gradients of gamma and of beta.
+        """The gradients of gamma and of beta, given `grads_in`, the gradient of the norm's output.
 
         `acts, grads_in, mean, inv_std_dev` may take the place of `acts_whitened, grads_in`.
         """
@@ -290,8 +319,9 @@ class Norm:
         *,
         unbiased_var_estimate: bool = False,
     ) -> Tensor:
-        """The gradient of the activations. It is exact for unbiased statistics too, if told of them.
+        """The gradient of the activations, given `grads_in`, the gradient of the norm's output.
 
+        Give `unbiased_var_estimate` as it was given for the statistics.
         `acts, grads_in, mean` may take the place of `acts_whitened, grads_in`.
         """
         call = Call(graph, f"popnn.{self.kind}_norm_gradients", debug_context)

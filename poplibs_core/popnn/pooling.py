@@ -196,6 +196,15 @@ def pool(
     Returns
     -------
     A new tensor, [batch, channels, output field...]. A window that holds only padding gives 0.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popnn
+    >>> box = Sandbox()
+    >>> params = popnn.pooling.PoolParams("max", [4], [2], [2], [0], [0], 1, 1, "float")
+    >>> x = box.variable([[[1.0, 3.0, 8.0, 2.0]]])
+    >>> box.read(popnn.pooling.pool(box.graph, params, x, box.prog)).tolist()
+    [[[3.0, 8.0]]]
     """
     call = Call(graph, "popnn.pooling.pool", debug_context)
     call.tensor("input", input, FLOATS, shape=_checked(call, params, options).input_shape)

@@ -85,16 +85,29 @@ def cast(
     *,
     metadata: Tensor | QuarterMetadata | None = None,
 ) -> Tensor:
-    """A tensor's values in another type.
+    """A tensor's values in another type, as a new tensor.
 
     With a tensor in place of the type, `cast(graph, src, dst)` returns a program that casts into `dst`, and
     `cast(graph, src, dst, compute_set)` adds that step to the set.
 
     Parameters
     ----------
+    dst_type
+        A float that becomes an integer is rounded towards zero. One beyond the type's range saturates.
     metadata
         The FP8 format and scale, which are needed exactly when the type is QUARTER. It may also come
         straight after the type.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> box.read(popops.cast(box.graph, box.variable([-1.75, 0.1, 1e10]), "int", box.prog)).tolist()
+    [-1, 0, 2147483647]
+    >>> from poplar_core import F143, FLOAT, QUARTER, QuarterMetadata
+    >>> fp8 = popops.cast(box.graph, box.variable([1.3]), QUARTER, QuarterMetadata(F143, 0), box.prog)
+    >>> box.read(popops.cast(box.graph, fp8, FLOAT, box.prog)).tolist()
+    [1.25]
     """
     call = Call(graph, "popops.cast", debug_context)
     call.tensor("src", src, MOVABLE)
@@ -112,7 +125,7 @@ def cast(
 def cast_with_output(
     graph: Graph, src: Tensor, dst: Tensor, prog: Steps, debug_context: Context = None
 ) -> None:
-    """A quarter destination is encoded as its own metadata says."""
+    """`cast`, into a tensor of the same shape. A QUARTER `dst` is encoded as its own metadata says."""
     call = Call(graph, "popops.cast_with_output", debug_context)
     call.tensor("src", src, MOVABLE)
     _cast(call, src, call.tensor("dst", dst, MOVABLE, shape=src.shape, written=True), prog)

@@ -40,7 +40,10 @@ def _offset(call: Call, offset: Tensor, dims: Many[int]) -> Tensor:
 def _pieces(
     rules: IndexRules, offset: np.ndarray, dims: Many[int], whole: np.ndarray, part: np.ndarray
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    """Matching views of the two. A window that runs off the end wraps round, so it comes in pieces."""
+    """Pairs of a view of `whole` and the view of the window `part` that matches it.
+
+    A window that runs off the end wraps round, so it comes in several pieces. One that is left out has none.
+    """
     starts, dropped = rules.screen(offset, [whole.shape[d] for d in dims])
     if dropped is not None and dropped[0]:
         return
@@ -76,6 +79,14 @@ def dynamic_slice(
     Returns
     -------
     A new tensor. A window that runs off the end wraps round. One that starts past the end holds zeros.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> t, start = box.variable([10, 11, 12, 13]), box.variable([3], "unsigned int")
+    >>> box.read(popops.dynamic_slice(box.graph, t, start, [0], [2], box.prog)).tolist()
+    [13, 10]
     """
     call = Call(graph, "popops.dynamic_slice", debug_context)
     dims, shape = slice_window(call, call.tensor("t", t, MOVABLE).shape, dims, sizes)
@@ -124,7 +135,19 @@ def dynamic_update(
     debug_context: Context = None,
     options: Options = None,
 ) -> None:
-    """Write s over the window that `dynamic_slice` would read."""
+    """Write `s` over a window of `t` whose place is known only when the program runs.
+
+    `offset`, `dims` and `sizes` give the window as they do for `dynamic_slice`, and `s` has its shape.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> t, start = box.variable([0, 0, 0, 0]), box.variable([1], "unsigned int")
+    >>> popops.dynamic_update(box.graph, t, box.variable([7, 8]), start, [0], [2], box.prog)
+    >>> box.read(t).tolist()
+    [0, 7, 8, 0]
+    """
     call = Call(graph, "popops.dynamic_update", debug_context)
     dims, shape = slice_window(call, call.tensor("t", t, MOVABLE, written=True).shape, dims, sizes)
     offset = _offset(call, offset, dims)

@@ -42,7 +42,11 @@ def _map(
     options: Options,
     key: Hashable = None,
 ) -> list[Tensor]:
-    """Tensors come with the names that errors call them by. Calls with equal keys share their kernel."""
+    """Add the step that evaluates the expressions, and give the tensors that it fills.
+
+    `inputs` and `outputs` are keyed by the names that errors call them by. With no `outputs`, new tensors are
+    made. Calls that give the same `key`, and operands of the same types and shapes, share one kernel.
+    """
     fused = call.options(_OPTIONS, options)["enableGenerateCodelet"]
     tensors = [call.tensor(name, tensor, MOVABLE) for name, tensor in inputs.items()]
     if not expressions:
@@ -105,6 +109,9 @@ def map(
 ) -> Any:
     """Evaluate an expression at every element of tensors that broadcast together.
 
+    A UnaryOpType, BinaryOpType or TernaryOpType may take the expression's place. Each operand then follows
+    as an argument of its own.
+
     Parameters
     ----------
     expr
@@ -115,6 +122,15 @@ def map(
     Returns
     -------
     A new tensor, or a list of them for a list of expressions.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> from poplibs_core.popops.expr import Sqrt, _1, _2
+    >>> x, y = box.variable([1.0, 4.0]), box.variable([[10.0], [20.0]])
+    >>> box.read(popops.map(box.graph, Sqrt(_1) + _2, [x, y], box.prog)).tolist()
+    [[11.0, 12.0], [21.0, 22.0]]
     """
     call = Call(graph, "popops.map", debug_context)
     results = _map(call, _listed(expr), _numbered("tensors", tensors), None, prog, options)
@@ -130,7 +146,20 @@ def map_in_place(
     debug_context: Context = None,
     options: Options = None,
 ) -> None:
-    """Result i goes to tensor i. All are computed from the old values."""
+    """`map`, with the result written over the first tensor.
+
+    With a list of expressions, result i is written over tensor i. All are computed from the old values.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> from poplibs_core.popops.expr import _1, _2
+    >>> weights, gradient = box.variable([1.0, 2.0]), box.variable([4.0, -4.0])
+    >>> popops.map_in_place(box.graph, _1 - 0.25 * _2, [weights, gradient], box.prog)
+    >>> box.read(weights).tolist()
+    [0.0, 3.0]
+    """
     expressions = _listed(expr)
     inputs = _numbered("tensors", tensors)
     outputs = dict(list(inputs.items())[: len(expressions)])
@@ -147,7 +176,7 @@ def map_with_output(
     debug_context: Context = None,
     options: Options = None,
 ) -> None:
-    """`map`, into a tensor that exists, or into a list of them."""
+    """`map`, with the result written to `out`. A list of expressions needs a list of outputs."""
     call = Call(graph, "popops.map_with_output", debug_context)
     _map(call, _listed(expr), _numbered("tensors", tensors), _numbered("out", out), prog, options)
 

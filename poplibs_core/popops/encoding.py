@@ -63,6 +63,15 @@ def encode_one_hot(
         [rows, classes].
     on, off
         Numbers, or tensors of one element. They may also come straight after `prog`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> encoded = box.variable([[9, 9, 9], [9, 9, 9]])
+    >>> popops.encode_one_hot(box.graph, box.variable([2, 0]), encoded, box.prog)
+    >>> box.read(encoded).tolist()
+    [[0, 0, 1], [1, 0, 0]]
     """
     call = Call(graph, "popops.encode_one_hot", debug_context)
     labels = row_labels(call, "indices", indices, call.tensor("encoded", encoded, ANY, rank=2, written=True))

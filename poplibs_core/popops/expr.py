@@ -49,7 +49,7 @@ def _either_side(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Expr:
-    """Python's operators build nodes. `&`, `|` and `~` are logical on BOOL, and bitwise on integers."""
+    """A node of an expression. Python's operators build more. On BOOL, `&`, `|` and `~` are logical."""
 
     __add__, __radd__ = _either_side("add")
     __sub__, __rsub__ = _either_side("sub")
@@ -79,13 +79,15 @@ class Expr:
 
 @dataclass(frozen=True, eq=False)
 class PlaceHolder(Expr):
+    """Stands for one of the tensors that are given to `map`."""
+
     index: int
-    """Of a tensor given to `map`, counted from 1."""
+    """Counted from 1."""
 
 
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
-    """With no type it takes that of the operands beside it, and must fit in it."""
+    """A number. With no type it takes that of the operands beside it, and must fit in it."""
 
     value: Any
     type: Any = None

@@ -35,14 +35,17 @@ def _has_compute_set(rest: Many[Any]) -> bool:
 
 @alternative(2, _has_compute_set, _fill_regions)
 def fill(graph: Graph, t: Tensor, prog: Sequence, fill_value: Any, debug_context: Context = None) -> None:
-    """Set every element to one value. A QUARTER tensor's is encoded as its metadata says when the step runs.
+    """Set every element of `t` to the number `fill_value`.
 
-    In place of `prog` may come a tile, intervals and a tile, or a mapping, followed by a compute set.
+    A QUARTER tensor's value is encoded as its metadata says when the step runs.
+
+    As in PopLibs, a compute set may take the place of `prog`. Before it comes a tile, intervals and a tile,
+    or a whole tile mapping. If intervals are named, only they are filled.
     """
     _fill(Call(graph, "popops.fill", debug_context), t, prog, fill_value)
 
 
 @alternative(2, _has_compute_set, lambda graph, t, *rest: _fill_regions(graph, t, *rest, 0))
 def zero(graph: Graph, t: Tensor, prog: Sequence, debug_context: Context = None) -> None:
-    """`fill` with 0."""
+    """Set every element of `t` to 0. It has the same overloads as `fill`."""
     _fill(Call(graph, "popops.zero", debug_context), t, prog, 0)

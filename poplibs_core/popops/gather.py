@@ -21,6 +21,8 @@ __all__ = ["GatherParams", "gather", "index_vectors"]
 
 @dataclass(frozen=True)
 class GatherParams:
+    """Tunes how PopLibs lays a gather out. Here it has no effect."""
+
     max_elements_per_tile: int = 65535
 
 
@@ -67,7 +69,7 @@ def _gather_windows(
     places = call.dimensions("offset_dims", offset_dims, rank)
     if len(places) != len(window):
         raise call.error(
-            "offset_dims", f"is {list(places)}; it needs one for each of {len(window)} uncollapsed"
+            "offset_dims", f"is {list(places)}; it needs one for each of {len(window)} uncollapsed dimensions"
         )
     rules = IndexRules.of(call, "indices", options)
     count = prod(batch)
@@ -109,10 +111,20 @@ def gather(
 
     Parameters
     ----------
+    indices
+        Integers, of any shape. Their dimensions take the place of `axis` in the result.
     params
         Has no effect.
     options
         Those of `multi_slice`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> t, columns = box.variable([[1, 2, 3], [4, 5, 6]]), box.variable([2, 0])
+    >>> box.read(popops.gather(box.graph, t, columns, 1, box.prog)).tolist()
+    [[3, 1], [6, 4]]
     """
     call = Call(graph, "popops.gather", debug_context)
     call.tensor("input", input, MOVABLE)

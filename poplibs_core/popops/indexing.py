@@ -56,7 +56,11 @@ class IndexRules:
         )
 
     def screen(self, indices: np.ndarray, sizes: Many[int]) -> tuple[np.ndarray, np.ndarray | None]:
-        """For rows of indices into dimensions of these sizes: safe indices, and any rows to leave out."""
+        """Apply the rules to rows of indices, whose columns index dimensions of these sizes.
+
+        It gives the indices with each bad one made 0, and a mask of the rows to leave out, which is None if
+        every index was in range.
+        """
         safe = indices.astype(np.int64)
         limits = np.array(sizes, np.uint64)
         outside = safe.view(np.uint64) >= limits  # A negative index reads as a huge one.

@@ -60,7 +60,22 @@ def counted_loop(
     Parameters
     ----------
     body
-        Is called once, now, with the counter, an UNSIGNED_INT of shape [1]. It returns the loop's program.
+        A function from the counter, an UNSIGNED_INT of shape [1], to the program of one pass. It is called
+        once, as the graph is built.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> from poplar_core import Sequence
+    >>> total = box.variable([0], "unsigned int")
+    >>> def add_counter(counter):
+    ...     body = Sequence()
+    ...     popops.add_in_place(box.graph, total, counter, body)
+    ...     return body
+    >>> box.prog.add(popops.counted_loop(box.graph, 5, add_counter))
+    >>> box.read(total).tolist()
+    [10]
     """
     return _counted_from(graph, 0, count, 1, body, debug_context)
 

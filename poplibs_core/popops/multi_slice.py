@@ -32,7 +32,10 @@ __all__ = [
 
 
 class _Rows:
-    """A call's table and offsets, checked. Without groups they are given a single one, so both are alike."""
+    """A call's table and offsets, checked.
+
+    A call without groups is treated as having one group, so that both kinds share their kernels.
+    """
 
     def __init__(
         self,
@@ -179,6 +182,14 @@ def multi_slice(
     Returns
     -------
     A new tensor with a slice for each offset. A table of [rows, width] gives [n, 1, width].
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> table, rows = box.variable([[0, 1], [10, 11], [20, 21]]), box.variable([[2], [0]], "unsigned int")
+    >>> box.read(popops.multi_slice(box.graph, table, rows, [0], [1], box.prog)).tolist()
+    [[[20, 21]], [[0, 1]]]
     """
     call = Call(graph, "popops.multi_slice", debug_context)
     return _Rows(call, t, offsets, dims, sizes, plan, options).read(prog)
@@ -217,9 +228,28 @@ def multi_update_add(
     options: Options = None,
     debug_context: Context = None,
 ) -> None:
-    """t[offsets[i]] += scale * s[i], with the shapes of `multi_slice`. Repeated offsets accumulate.
+    """Add slices to rows of a table, as an embedding's backward pass does: t[offsets[i]] += scale * s[i].
 
     Offsets that are known when the graph is built may be a list, followed by `scale, dim, prog`.
+
+    Parameters
+    ----------
+    s
+        Of the shape that `multi_slice` gives for the same `t`, `offsets`, `dims` and `sizes`.
+    offsets
+        [n, 1] integers. The slices of a repeated offset are all added.
+    scale
+        A number, or a tensor of one element.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> table, rows = box.variable([[0.0], [0.0]]), box.variable([[1], [1]], "unsigned int")
+    >>> slices = box.variable([[[2.0]], [[4.0]]])
+    >>> popops.multi_update_add(box.graph, table, slices, rows, 0.5, [0], [1], box.prog)
+    >>> box.read(table).tolist()
+    [[0.0], [3.0]]
     """
     call = Call(graph, "popops.multi_update_add", debug_context)
     _Rows(call, t, offsets, dims, sizes, plan, options).update(s, np.add, prog, scale)

@@ -6,6 +6,8 @@ __all__ = ["Operation"]
 
 
 class Operation(Enum):
+    """How a reduction combines values. SQUARE_ADD sums their squares, and LOG_ADD is log(sum(exp(x)))."""
+
     ADD = "add"
     MUL = "mul"
     MIN = "min"

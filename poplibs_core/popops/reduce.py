@@ -46,7 +46,18 @@ _OPTIONS = without_effect(choice("half", "float"), "accumType.inVertex accumType
 
 @dataclass(frozen=True)
 class ReduceParams:
-    """`out = scale * result`, or with `update`, `out += scale * result`; for LOG_ADD, in the log domain."""
+    """What a reduction computes.
+
+    Parameters
+    ----------
+    op
+        How the elements are combined. Only ADD, SQUARE_ADD and LOG_ADD can be scaled or update.
+    update
+        Whether the result is added to what the output holds. It needs `reduce_with_output`.
+    scale
+        A number, or a FLOAT tensor of one element, that multiplies the result. LOG_ADD works on logarithms,
+        so its scale is added.
+    """
 
     op: Operation | str = Operation.ADD
     update: bool = False
@@ -69,6 +80,7 @@ class SingleReduceOp:
 
 
 def operand_types(op: Operation) -> tuple[Type, ...]:
+    """The element types that an operation can combine."""
     if op in (Operation.LOGICAL_AND, Operation.LOGICAL_OR):
         return BOOLS
     return FLOATS if op is Operation.LOG_ADD else NUMBERS
@@ -79,7 +91,7 @@ def _squeezed(shape: Many[int]) -> list[int]:
 
 
 def _fold(op: Operation, values: np.ndarray, axes: tuple[int, ...], out: np.ndarray) -> None:
-    """In the type of `out`, which keeps the reduced axes."""
+    """Reduce into `out`, in its type. `out` has a length of 1 on each of the reduced axes."""
     if op is Operation.LOG_ADD:
         peak = np.max(values, axes, keepdims=True, initial=-np.inf)
         peak = np.where(np.isfinite(peak), peak, 0)
@@ -164,6 +176,17 @@ def reduce(
     Returns
     -------
     A new tensor, without those dimensions.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> x = box.variable([[1.0, 2.0], [3.0, 4.0]])
+    >>> box.read(popops.reduce(box.graph, x, [1], "max", box.prog)).tolist()
+    [2.0, 4.0]
+    >>> mean = popops.ReduceParams(popops.Operation.ADD, scale=1 / 4)
+    >>> box.read(popops.reduce(box.graph, x, [0, 1], mean, box.prog)).tolist()
+    2.5
     """
     call = Call(graph, "popops.reduce", debug_context)
     return _reduce(call, SingleReduceOp(t, dims, params, out_type), None, prog, options)
@@ -179,7 +202,7 @@ def reduce_with_output(
     debug_context: Context = None,
     options: Options = None,
 ) -> None:
-    """`reduce`, into a tensor that exists. Only this form can update."""
+    """`reduce`, into a tensor that exists. With `ReduceParams(update=True)` it adds to that tensor."""
     call = Call(graph, "popops.reduce_with_output", debug_context)
     _reduce(call, SingleReduceOp(t, dims, params), call.tensor("out", out), prog, options)
 
@@ -192,7 +215,17 @@ def reduce_many(
     debug_context: Context = None,
     options: Options = None,
 ) -> list[Tensor]:
-    """As in PopLibs, an empty list of outputs is filled with new tensors. It is returned, too."""
+    """Several reductions in one call.
+
+    Parameters
+    ----------
+    outputs
+        A tensor for each reduction, or an empty list, which is filled with new tensors.
+
+    Returns
+    -------
+    The list `outputs`.
+    """
     call = Call(graph, "popops.reduce_many", debug_context)
     jobs = list(reductions)
     if outputs and len(outputs) != len(jobs):

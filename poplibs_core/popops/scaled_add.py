@@ -22,13 +22,15 @@ _OPTIONS = {"scaleFloatToHalfTolerance": Option(decimal(0), 1e-6), "optimizeForS
 
 
 class ScaledAddSpecialisation(Enum):
+    """Which formula `scaled_add_to` uses when it has two scales."""
+
     DEFAULT = "default"
     X_MINUS_AX_PLUS_BY = "x_minus_ax_plus_by"
     """a = a - scale_a * a + scale * b."""
 
 
 def _narrowed(scale: np.ndarray, tolerance: float) -> Any:
-    """The nearest half if it is close enough."""
+    """The scale rounded to half, if that changes it by no more than the relative tolerance."""
     if not 2.0**-24 <= abs(scale) <= 65504:
         return scale
     with np.errstate(all="ignore"):
@@ -105,6 +107,15 @@ def scaled_add_to(
         With it, a = scale_a * a + scale * b. It may also come straight after `a`.
     speciality
         X_MINUS_AX_PLUS_BY scales a by 1 - scale_a. It may also come straight after `prog`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> weights, gradient = box.variable([1.0, 2.0]), box.variable([4.0, -4.0])
+    >>> popops.scaled_add_to(box.graph, weights, gradient, -0.25, box.prog)
+    >>> box.read(weights).tolist()
+    [0.0, 3.0]
     """
     call = Call(graph, "popops.scaled_add_to", debug_context)
     speciality = call.member("speciality", ScaledAddSpecialisation, speciality)

@@ -59,6 +59,16 @@ def scatter(
     combiner
         An Operation, or `f(graph, old, update, prog)`, that joins an update to the old values. Without one,
         updates overwrite. It may also come straight before `prog`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> t, rows = box.variable([[1, 1], [1, 1], [1, 1]]), box.variable([[2], [0]])
+    >>> updates = box.variable([[10, 20], [30, 40]])
+    >>> popops.scatter(box.graph, t, rows, updates, 1, [1], [0], [0], box.prog, combiner="add")
+    >>> box.read(t).tolist()
+    [[31, 41], [1, 1], [11, 21]]
     """
     call = Call(graph, "popops.scatter", debug_context)
     op = None if combiner is None or callable(combiner) else call.member("combiner", Operation, combiner)
@@ -101,7 +111,7 @@ def _all_at_once(
     prog: Sequence,
     options: Options,
 ) -> None:
-    """`windows[i]` goes where `vectors[i]` says that it starts in `dims`."""
+    """One step that puts each of `windows` where its vector of coordinates, in `dims`, says."""
     rules = IndexRules.of(call, "indices", options)
     sizes = windows.shape[1:]
     check = check_same_metadata(call, "updates", operand, windows)

@@ -22,19 +22,24 @@ Operand = Tensor | float
 """A number takes the type of the tensor beside it."""
 
 
-def _describe(operation: str, *forms: Callable[..., Any]) -> None:
-    types = ", ".join(str(type) for type in ARITHMETIC[operation].types)
+def _describe(operation: str, meaning: str, *forms: Callable[..., Any]) -> None:
+    """Give an operation's three functions their names and docstrings."""
+    row = ARITHMETIC[operation]
+    types = ", ".join(str(type) for type in row.types)
+    operands = f"The type of `a` is one of: {types}."
+    if row.arity > 1:
+        operands = (
+            "Shapes broadcast as in numpy, and an operand may be a plain number.\n"
+            f"The values must have the same type, which is one of: {types}."
+        )
     places = {"": "as a new tensor", "_in_place": "written over `a`", "_with_output": "written to `out`"}
     for function, (suffix, place) in zip(forms, places.items(), strict=True):
         function.__name__ = function.__qualname__ = operation + suffix
         function.__module__ = "poplibs_core.popops"
-        function.__doc__ = (
-            f"`{operation}` of each element, with C's semantics, {place}.\n\n"
-            f"Shapes broadcast as in numpy. The operands have one type, which is one of: {types}."
-        )
+        function.__doc__ = f"{meaning}, element by element, {place}.\n\n{operands}"
 
 
-def unary(operation: str):  # type: ignore[no-untyped-def]
+def unary(operation: str, meaning: str):  # type: ignore[no-untyped-def]
     def new(
         graph: Graph, a: Tensor, prog: Sequence, debug_context: Context = None, options: Options = None
     ) -> Tensor:
@@ -55,11 +60,11 @@ def unary(operation: str):  # type: ignore[no-untyped-def]
     ) -> None:
         apply_named(graph, operation, "_with_output", [a], out, prog, debug_context, options)
 
-    _describe(operation, new, in_place, with_output)
+    _describe(operation, meaning, new, in_place, with_output)
     return new, in_place, with_output
 
 
-def binary(operation: str):  # type: ignore[no-untyped-def]
+def binary(operation: str, meaning: str):  # type: ignore[no-untyped-def]
     def new(
         graph: Graph,
         a: Operand,
@@ -91,11 +96,11 @@ def binary(operation: str):  # type: ignore[no-untyped-def]
     ) -> None:
         apply_named(graph, operation, "_with_output", [a, b], out, prog, debug_context, options)
 
-    _describe(operation, new, in_place, with_output)
+    _describe(operation, meaning, new, in_place, with_output)
     return new, in_place, with_output
 
 
-def ternary(operation: str):  # type: ignore[no-untyped-def]
+def ternary(operation: str, meaning: str):  # type: ignore[no-untyped-def]
     def new(
         graph: Graph,
         a: Operand,
@@ -130,12 +135,12 @@ def ternary(operation: str):  # type: ignore[no-untyped-def]
     ) -> None:
         apply_named(graph, operation, "_with_output", [a, b, c], out, prog, debug_context, options)
 
-    _describe(operation, new, in_place, with_output)
+    _describe(operation, meaning, new, in_place, with_output)
     return new, in_place, with_output
 
 
 def with_result_type(function: F) -> F:
-    """The overload of a variance's conversion that names the result's type after `prog`."""
+    """Add the overload of a conversion to or from a variance that has the result's type after `prog`."""
     operation = function.__name__
 
     def converting(

@@ -165,6 +165,14 @@ def top_k(
     ------
     PoplibsError
         If k is more than the last dimension.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> scores = box.variable([[3, 9, 1, 7]])
+    >>> box.read(popops.top_k(box.graph, box.prog, scores, popops.TopKParams(2))).tolist()
+    [[9, 7]]
     """
     return choose_top_k(Call(graph, "popops.top_k", debug_context), prog, t, params, None, None)[0]
 
@@ -194,7 +202,7 @@ def top_k_with_permutation(
 
 
 def _sort(call: Call, tensors: dict[str, Tensor], dim: int, prog: Sequence, in_place: bool) -> Tensor:
-    """By the first of the tensors. It gives the last, sorted."""
+    """Sort the tensors by the first of them, and give the last. Errors call them by their keys."""
     (name, keys), *others = tensors.items()
     (dim,) = call.dimensions("dim", [dim], call.tensor(name, keys, NUMBERS, written=in_place).rank)
     for name, values in others:
@@ -207,7 +215,15 @@ def _sort(call: Call, tensors: dict[str, Tensor], dim: int, prog: Sequence, in_p
 
 
 def sort(graph: Graph, t: Tensor, dim: int, prog: Sequence, debug_context: Context = None) -> Tensor:
-    """A new tensor, in ascending order along one dimension."""
+    """A new tensor, in ascending order along dimension `dim`. NaNs come last.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> box.read(popops.sort(box.graph, box.variable([[3, 1], [2, 4]]), 0, box.prog)).tolist()
+    [[2, 1], [3, 4]]
+    """
     return _sort(Call(graph, "popops.sort", debug_context), {"t": t}, dim, prog, in_place=False)
 
 

@@ -87,6 +87,14 @@ def histogram(
     -------
     len(levels) + 1 counts, where count i is of levels[i - 1] <= x < levels[i]. NaNs are in the last. They
     are UNSIGNED_INT, or FLOAT with the option useFloatArithmetic.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops
+    >>> box = Sandbox()
+    >>> x, levels = box.variable([-5.0, 0.5, 1.0, 2.0]), box.variable([1.0, 3.0])
+    >>> box.read(popops.histogram(box.graph, x, levels, False, box.prog)).tolist()
+    [2, 2, 0]
     """
     call = Call(graph, "popops.histogram", debug_context)
     type = Type.FLOAT if _counts_in_float(call, options) else Type.UNSIGNED_INT

@@ -9,7 +9,9 @@ seed
 seed_modifier
     An integer that is mixed into the seed, so that one seed can serve many calls.
 reference
-    A tensor whose shape and tiles the result takes.
+    A tensor whose shape and tiles the result takes. Its values are not read.
+out_type
+    The result's element type.
 """
 
 from poplar_core import Graph

@@ -62,6 +62,15 @@ def uniform(
     ------
     PoplibsError
         If the bounds are out of order or beyond `out_type`, or no value of that type lies between them.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poprand
+    >>> box = Sandbox()
+    >>> seed, reference = box.variable([1, 2], "unsigned int"), box.variable([0] * 1000)
+    >>> dice = poprand.uniform(box.graph, seed, 0, reference, "int", 1, 6, box.prog)
+    >>> sorted(set(box.read(dice).tolist()))
+    [1, 2, 3, 4, 5, 6]
     """
     call = Call(graph, "poprand.uniform", debug_context)
     out = _output(call, reference, out_type, NUMBERS)
@@ -94,7 +103,15 @@ def log_uniform(
     base: float = e,
     debug_context: Context = None,
 ) -> Tensor:
-    """With a uniform logarithm, in the closed interval. Every base gives the same distribution."""
+    """A new tensor of numbers from `min_val` to `max_val`, whose logarithms are uniformly distributed.
+
+    Parameters
+    ----------
+    min_val
+        At least 1.
+    base
+        Of the logarithm. It is checked, but every base gives the same distribution.
+    """
     call = Call(graph, "poprand.log_uniform", debug_context)
     out = _output(call, reference, out_type, (*FLOATS, Type.INT, Type.UNSIGNED_INT))
     if call.number("min_val", min_val, low=1) >= call.number("max_val", max_val):
@@ -125,7 +142,7 @@ def bernoulli(
     prog: Sequence,
     debug_context: Context = None,
 ) -> Tensor:
-    """1 with this probability, and otherwise 0."""
+    """A new tensor in which each element is 1 with probability `prob`, and otherwise 0."""
     call = Call(graph, "poprand.bernoulli", debug_context)
     out = _output(call, reference, out_type, ANY)
     prob = call.number("prob", prob, 0, 1)
@@ -147,7 +164,17 @@ def normal(
     prog: Sequence,
     debug_context: Context = None,
 ) -> Tensor:
-    """Normally distributed, with this mean and standard deviation."""
+    """A new tensor of normally distributed floats, with this mean and standard deviation.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poprand
+    >>> box = Sandbox()
+    >>> seed, reference = box.variable([1, 2], "unsigned int"), box.variable([0] * 1000)
+    >>> x = box.read(poprand.normal(box.graph, seed, 0, reference, "float", 10, 2, box.prog))
+    >>> round(x.mean()), round(x.std())
+    (10, 2)
+    """
     call = Call(graph, "poprand.normal", debug_context)
     out = _output(call, reference, out_type, FLOATS)
     mean = call.number("mean", mean)
@@ -173,7 +200,7 @@ def truncated_normal(
     prog: Sequence,
     debug_context: Context = None,
 ) -> Tensor:
-    """Normal, but never further from the mean than alpha * std_dev."""
+    """`normal`, with no value further from the mean than `alpha` standard deviations."""
     call = Call(graph, "poprand.truncated_normal", debug_context)
     out = _output(call, reference, out_type, FLOATS)
     mean = call.number("mean", mean)

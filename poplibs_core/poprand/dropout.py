@@ -57,8 +57,19 @@ def dropout(
         The same pair gives the same mask, for the backward pass. With no seed, every run has a new one.
     reference
         A tensor of the input's shape.
+    keep_probability, scale
+        The chance that an element is kept, and what it is then multiplied by, which is usually the inverse.
     output_clones_ref
         Whether the result has the tiles of `reference`, or of `input`. It may also come before `prog`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, poprand
+    >>> box = Sandbox()
+    >>> x = box.variable([3.0] * 100)
+    >>> dropped = poprand.dropout(box.graph, None, 0, x, x, 0.5, 2, box.prog)
+    >>> sorted(set(box.read(dropped).tolist()))
+    [0.0, 6.0]
     """
     call = Call(graph, "poprand.dropout", debug_context)
     call.tensor("reference", reference, shape=call.tensor("input", input, FLOATS).shape)
@@ -77,7 +88,7 @@ def shaped_dropout(
     prog: Sequence,
     debug_context: Context = None,
 ) -> Tensor:
-    """The mask has the shape of `reference`, and is broadcast over the input."""
+    """`dropout` with a mask of the shape of `reference`, which is broadcast over the input."""
     call = Call(graph, "poprand.shaped_dropout", debug_context)
     call.broadcastable("reference", reference, call.tensor("input", input, FLOATS).shape)
     return _dropout(call, (seed, seed_modifier), input, reference, keep_probability, scale, prog, reference)

@@ -37,7 +37,7 @@ OPTIONS = {
 
 @dataclass(frozen=True)
 class MatMulParams:
-    """Sparse [m, k] times dense [k, n]; or dense [n, k] times sparse [k, m]."""
+    """The sizes of a product: sparse [m, k] times dense [k, n], or dense [n, k] times sparse [k, m]."""
 
     groups: int
     m: int
@@ -61,7 +61,7 @@ class MatMulParams:
         return cls(groups, m, k, n, False)
 
     def shape(self, rows: int, columns: int) -> tuple[int, int]:
-        """A matrix of the sparse-dense form as this product has it: dense-sparse is that form transposed."""
+        """This shape if the sparse operand is on the left, and otherwise its transpose."""
         return (rows, columns) if self.sparse_on_left else (columns, rows)
 
 
@@ -172,7 +172,26 @@ def sparse_dense_mat_mul(
     options: Options = None,
     cache: object = None,
 ) -> Tensor:
-    """Sparse [m, k] times dense [1, k, n] gives [1, m, n]. Only the dense operand can be transposed."""
+    """A sparse matrix times a dense one: [m, k] times [1, k, n] gives a new tensor, [1, m, n].
+
+    Parameters
+    ----------
+    lhs
+        From `create_sparse_dense_mat_mul_lhs`, with the same options.
+    transpose_lhs, transpose_rhs
+        Whether an operand is given transposed. Only the dense one can be.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popsparse
+    >>> box = Sandbox()
+    >>> matrix = popsparse.CSRMatrix.from_array([[0.0, 2.0], [3.0, 0.0]])
+    >>> params = popsparse.MatMulParams.create_for_sparse_dense(groups=1, m=2, k=2, n=1)
+    >>> lhs = popsparse.create_sparse_dense_mat_mul_lhs(box.graph, "float", params, matrix)
+    >>> rhs = box.variable([[[1.0], [10.0]]])
+    >>> box.read(popsparse.sparse_dense_mat_mul(box.graph, lhs, rhs, box.prog)).tolist()
+    [[[20.0], [3.0]]]
+    """
     call = Call(graph, "popsparse.sparse_dense_mat_mul", debug_context)
     return _multiply(call, True, lhs, transpose_lhs, rhs, transpose_rhs, prog, options)
 

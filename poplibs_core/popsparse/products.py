@@ -20,7 +20,11 @@ INDEX_CYCLES = 2  # To read them. Assumed.
 
 @dataclass(frozen=True, eq=False)
 class SparseProduct:
-    """Each run is some of every row's blocks, with where their values lie among the stored ones."""
+    """The arithmetic of a sparse matrix times a dense one.
+
+    In half, each row's total is rounded after every HALF_RUN products, so the blocks are dealt into runs that
+    are multiplied one after another. In float there is a single run.
+    """
 
     pattern: Pattern
     """Of the left operand: the stored pattern, or its transpose."""
@@ -80,7 +84,11 @@ def _multiply(pattern: Pattern, blocks: np.ndarray, dense: np.ndarray) -> np.nda
 def estimate(
     graph: Graph, pattern: Pattern, values: Tensor, dense: Tensor, out: Tensor, proportion: float
 ) -> Cost:
-    """The quickest grid of row bands, with equal numbers of blocks, by slices of the dense columns."""
+    """The cost of the quickest grid of tiles whose temporaries fit in this proportion of their memory.
+
+    The grid's rows take bands of the sparse matrix, with about as many blocks in each. Its columns take
+    slices of the dense matrix's columns.
+    """
     rates = rates_of(graph.target, values.type)
     block = pattern.block
     size = values.type.size

@@ -16,7 +16,11 @@ BLOCK_LENGTHS = (1, 4, 8, 16)
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """`nz_values` holds whole blocks, each row by row. Unlike scipy's, all indices count elements."""
+    """A block-sparse matrix on the host.
+
+    `nz_values` holds the stored blocks one after another, each row by row. Unlike scipy's, the indices and
+    offsets count elements, not blocks.
+    """
 
     num_rows: int
     num_columns: int
@@ -27,15 +31,23 @@ class SparseMatrix:
 
 
 class COOMatrix(SparseMatrix):
-    """The indices are each block's first row and first column."""
+    """A sparse matrix whose indices are each block's first row and first column."""
 
 
 class CSCMatrix(SparseMatrix):
-    """`column_indices` are offsets into `nz_values`, one per column of blocks and one for the end."""
+    """A sparse matrix that is stored by columns of blocks.
+
+    `column_indices` says where each column starts in `nz_values`, and ends with the number of values.
+    `row_indices` holds each block's first row.
+    """
 
 
 class CSRMatrix(SparseMatrix):
-    """`row_indices` are offsets into `nz_values`, one per row of blocks and one for the end."""
+    """A sparse matrix that is stored by rows of blocks.
+
+    `row_indices` says where each row starts in `nz_values`, and ends with the number of values.
+    `column_indices` holds each block's first column.
+    """
 
     @classmethod
     def from_array(cls, matrix: Any, block_length: int = 1) -> "CSRMatrix":

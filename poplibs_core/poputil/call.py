@@ -51,11 +51,11 @@ class PoplibsError(PoplarError, InputError):
 
 
 class PoplibsTypeError(PoplibsError, PoplarTypeError):
-    """The same, where the element type is at fault."""
+    """An argument whose element type a library's operation cannot take."""
 
 
 def names_a_type(arguments: Many[Any]) -> bool:
-    """Whether the first is a type, in any spelling, rather than a shape, a debug context or None."""
+    """Whether the first of these arguments is an element type, in any spelling."""
     if not isinstance(arguments[0], str):
         return isinstance(arguments[0], Type | type | np.dtype)
     try:
@@ -65,7 +65,12 @@ def names_a_type(arguments: Many[Any]) -> bool:
 
 
 class Call:
-    """One call of an operation, such as "popops.reduce". Its errors name the operation and the argument."""
+    """One call of an operation, such as "popops.reduce".
+
+    Most methods check one argument and return it in a clean form. Each takes the argument's name first, so
+    that its error can name the operation and the argument. `output` then makes the result, and `add`
+    appends the step that fills it.
+    """
 
     def __init__(
         self, graph: Graph, operation: str, debug_context: Context = None, *, needs_codelets: bool = True
@@ -113,6 +118,7 @@ class Call:
         shape: Many[int] | None = None,
         written: bool = False,
     ) -> Tensor:
+        """A tensor of one of these types, with this rank or shape if one is given, and writable if asked."""
         if not isinstance(given, Tensor):
             raise self.error(argument, f"must be a Tensor, not {type(given).__name__}")
         if types is not None and given.type not in types:
@@ -138,7 +144,7 @@ class Call:
             raise self.error(argument, problem, PoplibsTypeError)
 
     def unused(self, argument: str, given: object) -> None:
-        """An argument that only tunes PopLibs' speed. Options in its place must not be ignored."""
+        """Check an argument that only tunes PopLibs' speed: options put in its place must not be ignored."""
         if isinstance(given, Mapping):
             raise self.error(argument, f"is {given!r}; give None there, and options by keyword")
 
@@ -200,7 +206,7 @@ class Call:
         return graph.add_variable(type, shape, self.name, mapping="linear", metadata=metadata)
 
     def snapshot(self, metadata: Tensor, prog: Steps) -> Tensor:
-        """FP8 metadata for a result: its own copy, so that its meaning survives a later change of scale."""
+        """A copy of FP8 metadata for a result, which so keeps its meaning if the original changes."""
         if metadata.contains_constant():
             return metadata
         own = self.output(metadata.type, metadata.shape, [metadata])
@@ -208,6 +214,7 @@ class Call:
         return own
 
     def append(self, prog: Steps, step: Program) -> None:
+        """Put a step in a Sequence, a compute set, or the first of a list of compute sets."""
         if isinstance(prog, list) and all(isinstance(one, ComputeSet) for one in prog):
             if not prog:
                 prog.append(self.graph.add_compute_set(self.name))
@@ -240,9 +247,16 @@ class Call:
     ) -> None:
         """Append a step that runs `kernel(replica, *inputs, *outputs)`.
 
-        Narrow tensors reach the kernel as float32, and its results are rounded once, unless it is `raw`.
-        An input that overlaps an output is copied first, unless the kernel is `elementwise` and they are
-        the same view. With `updates`, the outputs come holding their old values.
+        Parameters
+        ----------
+        updates
+            Whether the outputs come holding their old values.
+        elementwise
+            Whether the kernel can write over an input that is the same view as its output. Any other
+            input that overlaps an output is copied first.
+        raw
+            Whether the kernel takes 8-bit and 16-bit floats as they are stored. Otherwise they reach it as
+            float32, and its results are rounded once.
         """
         kernel = without_overlap(kernel, inputs, outputs, elementwise)
         if not raw:

@@ -21,7 +21,7 @@ _IN_ORDER = TensorCloneMethod.PRESERVE_ORDER_UNLESS_ALIASES
 
 
 def _copy_into(result: Tensor, source: Tensor, prog: Sequence, debug_context: Context) -> Tensor:
-    """A clone that kept its aliases has each element written once."""
+    """Copy into a clone. If the clone repeats elements, as a broadcast does, each is written once."""
     once = tuple(slice(None if stride else 1) for stride in result.window.strides)
     prog.add(Copy(source[once], result[once], debug_context))
     return result
@@ -34,7 +34,23 @@ def duplicate(
     debug_context: Context = None,
     method: TensorCloneMethod = _IN_ORDER,
 ) -> Tensor:
-    """A clone, on the same tiles, that `prog` copies `src` into."""
+    """A copy of `src` on the same tiles: a new variable, and a step that fills it.
+
+    Parameters
+    ----------
+    method
+        Whether the copy keeps the order in memory and the repeated elements of `src`, as for `graph.clone`.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popops, poputil
+    >>> box = Sandbox()
+    >>> x = box.variable([1, 2])
+    >>> before = poputil.duplicate(box.graph, x, box.prog)
+    >>> popops.zero(box.graph, x, box.prog)
+    >>> box.read(before).tolist(), box.read(x).tolist()
+    ([1, 2], [0, 0])
+    """
     return _copy_into(graph.clone(src, debug_context, method), src, prog, debug_context)
 
 
@@ -79,7 +95,13 @@ def copy_to_ipu(
     debug_context: Context = None,
     method: TensorCloneMethod = _IN_ORDER,
 ) -> Tensor:
-    """`clone_to_ipu`, with a step that copies the values across."""
+    """A copy of `t` on another IPU: the variable that `clone_to_ipu` makes, and a step that fills it.
+
+    Parameters
+    ----------
+    dst_ipu
+        The IPU's index in `graph`. Each element keeps its tile number within an IPU.
+    """
     return _copy_into(clone_to_ipu(graph, t, dst_ipu, debug_context, method), t, prog, debug_context)
 
 

@@ -46,7 +46,7 @@ class _SweepEstimate:
                 exchange += moving.exchanged
                 temporary += moving.received
             elif tensor.size and over.size:
-                share = np.minimum(ceil_div(here, _run(tensor, over)), tensor.size)
+                share = np.minimum(ceil_div(here, _broadcast_run(tensor, over)), tensor.size)
                 own = graph.tile_elements(tensor)
                 if written:
                     moved, stages = _reduction(share, own)
@@ -69,10 +69,21 @@ class _SweepEstimate:
 def sweep(
     over: Tensor, reads: Iterable[Tensor] = (), writes: Iterable[Tensor] = (), cycles: float = 1
 ) -> _SweepEstimate:
-    """Each tile works on its own elements of `over`, spending `cycles` on each vector of them.
+    """The cost of an operation in which each tile works on its own elements of one tensor.
 
-    The matching elements of `reads` come to it, and those of `writes` leave it. A smaller tensor that is
-    written is a reduction: its tiles receive every tile's partial results, and combine them.
+    It is a function of the graph, because tile mappings can change until the graph is compiled.
+
+    Parameters
+    ----------
+    over
+        The tensor whose mapping says where the work is done.
+    reads
+        Tensors whose matching elements are sent to those tiles. A smaller one is broadcast.
+    writes
+        Tensors whose matching elements are sent from them. A smaller one is a reduction: its tiles receive
+        every tile's partial results, and combine them.
+    cycles
+        What a tile spends on each vector, which is the 8 bytes that it handles at once.
     """
     return _SweepEstimate(
         over, tuple(t for t in reads if t is not over), tuple(t for t in writes if t is not over), cycles
@@ -80,8 +91,8 @@ def sweep(
 
 
 def tile_cycles(target: Target, type: Type, elements: np.ndarray, cycles: float) -> np.ndarray:
-    """For tiles that hold so many elements each, and spend `cycles` on each vector of them."""
-    # Workers take turns, so a tile is as slow as that many of its busiest worker.
+    """The cycles of tiles that hold so many elements each, and spend `cycles` on each vector of them."""
+    # A tile's workers take turns, so it takes the busiest worker's cycles times the number of workers.
     rounds = ceil_div(elements, target.get_vector_width(type) * target.workers)
     return np.where(elements > 0, VERTEX_OVERHEAD + np.ceil(rounds * target.workers * cycles), 0)
 
@@ -101,12 +112,12 @@ def _crossing(graph: Graph, tensor: Tensor, over: Tensor) -> np.ndarray:
     if broadcasts and np.count_nonzero(held) > 1:
         layouts = graph.layout(tensor.broadcast_to(over.shape)), graph.layout(over)
         matches = np.asarray(traffic(*layouts, 1, 1, graph.target).crossing)
-    table = np.minimum(np.ceil(matches / _run(tensor, over)), held[:, None]) * tensor.type.size
+    table = np.minimum(np.ceil(matches / _broadcast_run(tensor, over)), held[:, None]) * tensor.type.size
     np.fill_diagonal(table, 0)
     return table
 
 
-def _run(small: Tensor, large: Tensor) -> int:
+def _broadcast_run(small: Tensor, large: Tensor) -> int:
     """How many neighbours in `large` share an element of `small`, when it is broadcast."""
     if small.rank != large.rank:
         return 1

@@ -192,9 +192,10 @@ def _imbalance(mapping: TileMapping, min_elements_per_tile: int = 0, grain_size:
 def get_tile_imbalance(
     graph: Graph, tensor: Tensor, min_elements_per_tile: int = 0, grain_size: int = 1
 ) -> int:
-    """How many more elements the fullest tile holds than an equal share, the minimum or a grain.
+    """How many more elements the fullest tile holds than it would if the tensor were spread evenly.
 
-    A mapping may take the place of the graph and the tensor.
+    An even share is taken to be no less than the minimum, and no less than one grain. A tile mapping may take
+    the place of the graph and the tensor.
     """
     return _imbalance(graph.get_tile_mapping(tensor), min_elements_per_tile, grain_size)
 

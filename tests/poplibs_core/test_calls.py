@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from poplar_core import FLOAT, HALF, INT, QUARTER, Engine, PoplarError, Sequence, UnknownVertexType
-from poplibs_core import poplin, popnn, popops, poprand, poputil
+from poplibs_core import Sandbox, poplin, popnn, popops, poprand, poputil
 from poplibs_core.popops import ReduceParams
 from poplibs_core.popops.expr import _1, _2
 from tests.poplar_core.harness import constant, loaded, new_graph, variable
@@ -156,6 +156,16 @@ def test_options_in_the_wrong_place_are_refused_and_not_ignored():
     ):
         with pytest.raises(PoplarError, match="paddingIndexUsed"):
             mistake()
+
+
+def test_each_read_of_a_sandbox_runs_its_program_from_the_start():
+    box = Sandbox()
+    x = box.variable([1, 2])
+    popops.add_in_place(box.graph, x, 10, box.prog)
+    assert [box.read(x).tolist() for _ in range(2)] == [[11, 12], [11, 12]]
+    popops.neg_in_place(box.graph, x, box.prog)
+    assert box.read(x).tolist() == [-11, -12]
+    assert [box.variable(values).type for values in ([1], 1.5, H)] == [INT, FLOAT, HALF]
 
 
 def test_a_duplicate_keeps_the_old_values():

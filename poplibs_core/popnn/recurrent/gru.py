@@ -71,7 +71,7 @@ GruParams.__init__ = optional_argument(4, "var_time_steps", is_a(Tensor))(GruPar
 
 
 class GruWeights(RecurrentWeights):
-    """Of the two gates and the candidate."""
+    """The weights and biases of a GRU's two gates and its candidate, or their gradients."""
 
 
 def create_weights(
@@ -105,6 +105,8 @@ def gru_fwd(
 
     Parameters
     ----------
+    state_init, weights
+        Of the shapes that `create_initial_state` and `create_weights` give.
     input
         [time steps, batch, input size].
     intermediates

@@ -79,7 +79,7 @@ LstmParams.__init__ = optional_argument(4, "var_time_steps", is_a(Tensor))(LstmP
 
 
 class LstmWeights(RecurrentWeights):
-    """Of the four gates."""
+    """The weights and biases of an LSTM's four gates, or their gradients."""
 
 
 class LstmState(NamedTuple):
@@ -145,6 +145,8 @@ def lstm_fwd(
 
     Parameters
     ----------
+    state_init, weights
+        Of the shapes that `create_initial_state` and `create_weights` give.
     input
         [time steps, batch, input size].
     intermediates
@@ -154,6 +156,18 @@ def lstm_fwd(
     -------
     The output, and the last cell state. The output is [time steps, batch, output size], with zeros past the
     end of a sequence; or only the last step's, if `params.output_full_sequence` is False.
+
+    Examples
+    --------
+    >>> from poplibs_core import Sandbox, popnn
+    >>> box = Sandbox()
+    >>> lstm = popnn.lstm
+    >>> params = lstm.LstmParams("float", batch_size=8, time_steps=5, layer_sizes=[3, 16])
+    >>> x, weights = lstm.create_input(box.graph, params), lstm.create_weights(box.graph, params)
+    >>> state = lstm.create_initial_state(box.graph, params)
+    >>> output, cell_state = lstm.lstm_fwd(box.graph, params, state, x, weights, None, box.prog)
+    >>> output.shape, cell_state.shape
+    ((5, 8, 16), (8, 16))
     """
     layer = RecurrentLayer(graph, "lstm.lstm_fwd", params, LstmParams, debug_context, options)
     if not isinstance(state_init, tuple | list) or len(state_init) != 2:

@@ -14,7 +14,10 @@ __all__ = ["RecurrentParams", "RecurrentWeights"]
 
 @dataclass
 class RecurrentParams:
-    """A recurrent layer. As in PopLibs, set the attributes that follow `recurrent_activation` afterwards.
+    """What a recurrent layer computes.
+
+    The parameters that follow `recurrent_activation` are keywords. As in PopLibs, they can also be set
+    afterwards, as attributes.
 
     Parameters
     ----------
@@ -22,11 +25,17 @@ class RecurrentParams:
         The length of the sequence.
     layer_sizes
         The size of the input and of the output, at each step.
+    activation, recurrent_activation
+        The activation function of the candidate, and that of the gates.
     var_time_steps
         A tensor of one integer, or of one for each sequence: how many of the steps to take when the
         program runs. It may also come straight after `time_steps`.
     output_full_sequence
         Whether the result is every step's output, or only the last.
+    calc_input_gradients
+        Whether the backward pass may be asked for the input's gradient.
+    cell_order
+        The gates, in the order in which they lie in the weights. Empty means the default order.
     """
 
     data_type: Any
