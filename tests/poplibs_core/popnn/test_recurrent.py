@@ -169,3 +169,28 @@ def test_mistakes_are_named():
     params.activation = "gelu"
     with pytest.raises(poputil.PoplibsError, match="activation is GELU"):
         gru.create_input(graph, params)
+
+
+@pytest.mark.parametrize(("library", "kind"), [(lstm, "Lstm"), (gru, "Gru")])
+def test_the_backward_pass_and_the_weight_update_give_apart_what_they_give_together(library, kind):
+    fwd, bwd, wu, bwd_with_wu = (
+        getattr(library, f"{kind.lower()}_{name}") for name in ("fwd", "bwd", "wu", "bwd_with_wu")
+    )
+    bench = Bench()
+    graph, prog = bench.graph, bench.prog
+    params = getattr(library, f"{kind}Params")(FLOAT, BATCH, STEPS, [INPUTS, SIZE])
+    x, weights = library.create_input(graph, params), library.create_weights(graph, params)
+    state = library.create_initial_state(graph, params)
+    d_out = bench.put(sample((STEPS, BATCH, SIZE)))
+    filled(bench, [x, *weights], 1)
+    saved, deltas, d_x_apart, d_x_together = [], [], [], []
+    together = getattr(library, f"{kind}Weights")()
+    fwd(graph, params, state, x, weights, saved, prog)
+    forward = graph, params, prog, state, saved[0]
+    gradients = [d_out, None] if library is lstm else [d_out]
+    bwd(*forward, weights, x, None, *gradients, d_x_apart, deltas)
+    apart = wu(*forward, deltas[0], weights, x, None)
+    bwd_with_wu(*forward, weights, x, None, *gradients, d_x_together, together)
+    found = bench.read(*d_x_apart, *apart, *d_x_together, *together)
+    for ours, theirs in zip(found[:4], found[4:], strict=True):
+        assert ours.any() and np.array_equal(ours, theirs)
