@@ -40,6 +40,8 @@ _EXAMPLES = {"s": '"500 ns" or "2 us"', "B/s": '"12.5 GB/s" or "100 Gb/s"', "Hz"
 
 def parse_size(size: int | str) -> int:
     """Bytes from 4096, "64MiB", "64M" (binary, as in nccl-tests) or "6MB" (decimal)."""
+    if type(size) is int and 0 <= size < 2**63:  # The usual case, and far quicker to check.
+        return size
     number = _QUANTITY.fullmatch(shown(size) if isinstance(size, int) else str(size))
     unit = number and _SIZE.fullmatch(number[2])
     if number and unit:

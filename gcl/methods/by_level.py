@@ -7,6 +7,8 @@ An all-gather comes back in.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gcl.collectives.declarations import (
     ALL_GATHER,
     BROADCAST,
@@ -27,7 +29,8 @@ from gcl.methods.multi_ring import MultiRing
 from gcl.methods.outlines import MOST_LISTED
 from gcl.methods.pipelining import one_after_another, pipelined, side_by_side
 from gcl.methods.two_level import level_by_level
-from gcl.schedules.compose import cut_alike, in_sequence, renumbered
+from gcl.methods.uneven_nodes import scatter_through_home
+from gcl.schedules.compose import cut_alike, in_sequence, mirrored, renumbered
 from gcl.schedules.schedule import Schedule
 from gclsim_core.limits import whole_number
 
@@ -99,11 +102,11 @@ class ByLevel(_Levelled):
 
     @classmethod
     def suits(cls, collective: Collective, layout: Layout) -> bool:
-        return len(layout.axes) > 1 or collective in _IN_TWO_HALVES
+        return len(layout.axes) > 1 or collective in _IN_TWO_HALVES or _deals_unevenly(collective, layout)
 
     @classmethod
     def variants(cls, collective: Collective, layout: Layout) -> Iterable[Method]:
-        if len(layout.axes) <= 1:
+        if len(layout.axes) <= 1 and not _deals_unevenly(collective, layout):
             return [cls()]
         always_direct = collective.transposes or (collective.rooted and collective.sharded)
         ways = (False,) if always_direct else (False, True)
@@ -119,7 +122,15 @@ class ByLevel(_Levelled):
         return level_by_level(self._methods(collective, layout)).schedule(collective, layout, root)
 
     def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:
-        return pipelined(super().schedule(collective, layout, root), self.pieces)
+        if not _deals_unevenly(collective, layout):
+            return pipelined(super().schedule(collective, layout, root), self.pieces)
+        scatter = scatter_through_home(np.array(layout.uneven_nodes), root)
+        return pipelined(mirrored(scatter, collective) if collective.gathers else scatter, self.pieces)
+
+
+def _deals_unevenly(collective: Collective, layout: Layout) -> bool:
+    """Whether it is a scatter or a gather, on nodes that differ in their numbers of ranks."""
+    return collective.rooted and collective.sharded and bool(layout.uneven_nodes)
 
 
 @dataclass(frozen=True)

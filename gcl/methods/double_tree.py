@@ -16,7 +16,8 @@ from gcl.methods.method import Method
 from gcl.methods.pipelining import pipelined
 from gcl.methods.striped_broadcast import StripedBroadcast
 from gcl.methods.two_level import level_by_level
-from gcl.schedules.compose import backwards, in_sequence
+from gcl.methods.uneven_nodes import along_chains, leaders_of
+from gcl.schedules.compose import backwards, embed, in_sequence
 from gcl.schedules.schedule import Flow, Schedule
 from gclsim_core.limits import whole_number
 
@@ -45,6 +46,8 @@ class DoubleTree(Method):
         return pipelined(method.broadcast(layout, root), self.pieces)
 
     def all_reduce(self, layout: Layout) -> Schedule:
+        if layout.uneven_nodes:
+            return pipelined(_through_uneven_nodes(np.array(layout.uneven_nodes)), self.pieces)
         method = level_by_level([ClockwiseRing(), _TwoTrees()]) if _has_nodes(layout) else _TwoTrees()
         return pipelined(method.all_reduce(layout), self.pieces)
 
@@ -62,10 +65,21 @@ class _TwoTrees(Method):
         return Schedule(BROADCAST, layout.ranks, 2, _down_both(others, above=root), root=root)
 
     def all_reduce(self, layout: Layout) -> Schedule:
-        down = _down_both(np.arange(layout.ranks))
-        return Schedule(
-            ALL_REDUCE, layout.ranks, 2, in_sequence(backwards(down, "reduce", reduce=True), down)
-        )
+        return _up_and_down(_down_both(np.arange(layout.ranks)), layout.ranks, chunks=2)
+
+
+def _through_uneven_nodes(sizes: np.ndarray) -> Schedule:
+    """As in NCCL, each stripe of the data has a chain in every node, and two trees of the chains' heads."""
+    leaders = leaders_of(sizes)
+    chunks = np.arange(2 * len(leaders)).reshape(-1, 2, 1)
+    trees = Schedule(BROADCAST, len(sizes), 2, _down_both(np.arange(len(sizes))))
+    down = in_sequence(embed(trees, leaders, chunks), list(along_chains(sizes, leaders, width=2)))
+    return _up_and_down(down, int(sizes.sum()), chunks.size)
+
+
+def _up_and_down(down: tuple[Flow, ...], ranks: int, chunks: int) -> Schedule:
+    """An all-reduce that sums backwards along the flows of a broadcast, and then runs that broadcast."""
+    return Schedule(ALL_REDUCE, ranks, chunks, in_sequence(backwards(down, "reduce", reduce=True), down))
 
 
 def _down_both(ranks: np.ndarray, above: int | None = None) -> tuple[Flow, ...]:

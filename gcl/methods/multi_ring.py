@@ -5,6 +5,8 @@ import numpy as np
 from gcl.collectives.declarations import Collective
 from gcl.groups.layout import Layout
 from gcl.methods.ring import Arm, RingMethod
+from gcl.methods.uneven_nodes import leaders_of
+from gclsim_core.ragged import ragged_ranges
 
 __all__ = ["MultiRing"]
 
@@ -51,8 +53,7 @@ def _through_nodes(layout: Layout) -> list[np.ndarray]:
 
 
 def _through_uneven_nodes(sizes: np.ndarray) -> list[np.ndarray]:
-    """As many rings as the emptiest node has ranks, so that no two enter or leave a node at one place."""
-    first, width = np.repeat(np.cumsum(sizes) - sizes, sizes), np.repeat(sizes, sizes)
-    places = np.arange(len(first)) - first
-    count = min(sizes.min(), _MOST_RINGS)
-    return [first + (places + ring * width // count) % width for ring in range(count)]
+    """Each ring enters every node at a rank of its own, and goes round the node from there."""
+    node, place = ragged_ranges(np.zeros_like(sizes), sizes)
+    first = np.arange(len(node)) - place
+    return [first + (leaders[node] - first + place) % sizes[node] for leaders in leaders_of(sizes)]

@@ -10,6 +10,7 @@ from gcl.calls.call import Counts
 from gcl.limits import MAX_SLOTS, MAX_TRANSFERS
 from gcl.schedules.schedule import Flow, Schedule, pinned_routes
 from gclsim_core.limits import check_limit
+from gclsim_core.ragged import ragged_ranges
 from topology import AllPairs, padded_routes
 
 __all__ = ["NO_STEP", "Traffic", "TrafficBatch", "even_traffic", "uneven_traffic"]
@@ -80,18 +81,18 @@ def _even_batches(schedule: Schedule, distinct: list[tuple[int, ...]]) -> Iterat
         entries = slice(*step_of.searchsorted([first, last]))
         which = running[entries]
         steps, counts = step_of[entries] - first, lengths[which]
-        picked = np.arange(counts.sum()) + np.repeat(starts[which] - (np.cumsum(counts) - counts), counts)
+        entry_of, picked = ragged_ranges(starts[which], counts)
         spreading = np.flatnonzero(spreads[which])
         yield TrafficBatch(
             slice(first, last),
-            np.repeat(steps, counts),
+            steps[entry_of],
             senders[picked],
             receivers[picked],
-            np.repeat(widths[which], counts),
+            widths[which][entry_of],
             reduces[picked],
             None if via is None else via[picked],
             tuple(_all_pairs(flows[which[entry]], int(steps[entry])) for entry in spreading),
-            np.repeat(spreads[which], counts),
+            spreads[which][entry_of],
         )
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gclsim_core.ragged import ragged_ranges
 from topology.routing.all_pairs import numbered_in_groups
-from topology.routing.traffic import ragged_ranges
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

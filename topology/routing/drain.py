@@ -8,8 +8,9 @@ straight line in the size, and this module finds the slopes.
 
 import numpy as np
 
+from gclsim_core.ragged import ragged_ranges
 from topology.links import Links
-from topology.routing.traffic import LinkTraffic, ragged_ranges
+from topology.routing.traffic import LinkTraffic
 
 __all__ = ["drain_slopes"]
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gclsim_core.ragged import ragged_ranges
 from topology.links import Links
-from topology.routing.traffic import LinkTraffic, ragged_ranges
+from topology.routing.traffic import LinkTraffic
 
 __all__ = ["PathRoutes", "Paths", "costs_by_rate"]
 

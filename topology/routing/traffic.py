@@ -5,13 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-__all__ = ["LinkTraffic", "ragged_ranges", "without_crumbs"]
+from gclsim_core.ragged import ragged_ranges
 
-
-def ragged_ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All the ranges from `starts[i]` on, end to end: for each number its i, and the number."""
-    owner = np.repeat(np.arange(len(starts)), lengths)
-    return owner, np.arange(len(owner)) + (starts + lengths - lengths.cumsum())[owner]
+__all__ = ["LinkTraffic", "without_crumbs"]
 
 
 def without_crumbs(load: np.ndarray) -> np.ndarray:

@@ -102,6 +102,32 @@ def test_unevenly_filled_nodes_use_every_nic_of_the_emptiest(replicas, emptiest)
     assert (gcl.all_reduce(data, system=system, method="multi_ring").outputs == data.sum(axis=0)).all()
 
 
+@pytest.mark.parametrize(("replicas", "emptiest"), [(5, 1), (6, 2), (7, 3)])
+def test_trees_between_two_unevenly_filled_nodes_send_the_data_once_each_way(replicas, emptiest):
+    system = topology.cluster(nodes=2, devices_per_node=4, node_rate=900e9, nic_rate=10e9)
+    timing = gcl.predict("all_reduce", "4GiB", system, replicas=replicas, method="double_tree")
+    assert timing.algbw == pytest.approx(10 * emptiest, rel=0.04)
+
+
+@pytest.mark.parametrize("collective", ["gather", "scatter"])
+def test_the_root_of_unevenly_filled_nodes_uses_its_neighbours_nics(collective):
+    system = topology.cluster("dgx-a100", nodes=2)
+    uneven, even = (gcl.predict(collective, GIB, system, replicas=n).seconds for n in (15, 16))
+    assert uneven == pytest.approx(even, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "ranks", [[0, 1, 2, 4], [0, 4, 5, 6], [1, 2, 3, 5, 6, 8, 9, 10, 11], [9, 0, 4, 1, 8]]
+)
+def test_methods_for_unevenly_filled_nodes_are_proved(ranks):
+    how = {"system": topology.cluster(nodes=3, devices_per_node=4), "ranks": ranks}
+    gcl.verify(gcl.predict("all_reduce", GIB, method="double_tree(pieces=3)", **how).plan.group_schedule)
+    for collective in ("gather", "scatter"):
+        for root in range(len(ranks)):
+            timing = gcl.predict(collective, GIB, method="by_level(pieces=2)", root=root, **how)
+            gcl.verify(timing.plan.group_schedule)
+
+
 def test_six_rings_fill_a_dgx1():
     timing = gcl.predict("all_gather", GIB, "dgx1", method="multi_ring")
     assert timing.busbw == pytest.approx(6 * 25, rel=0.01)
