@@ -14,7 +14,7 @@ from topology import System
 __all__ = ["alone", "of_pinned_paths", "of_relayed_paths", "of_trees"]
 
 
-class _Table(NamedTuple):
+class _TimedTransfers(NamedTuple):
     """A row for each transfer."""
 
     step: np.ndarray
@@ -27,25 +27,27 @@ class _Table(NamedTuple):
 
 
 def alone(goal: Goal) -> Schedule:
-    """For a group of one rank."""
-    return _schedule(goal, 1, _Table(*np.zeros((7, 0), int)))
+    """The schedule for a group of one rank, which sends nothing."""
+    return _schedule(goal, 1, _TimedTransfers(*np.zeros((7, 0), int)))
 
 
 def of_trees(goal: Goal, network: Network, timetable: Timetable) -> Schedule:
-    """A chunk keeps its slot on every rank."""
+    """The schedule for a timetable of trees. A chunk has the same slot on every rank."""
     return _schedule(goal, timetable.routing.chunks, _in_own_slots(network, timetable))
 
 
 def of_relayed_paths(goal: Goal, network: Network, timetable: Timetable) -> Schedule:
-    """In an all-to-all, a chunk waits on its way in a scratch slot. Otherwise its own slot is free."""
+    """The schedule for a timetable of paths, along which ranks store and forward the chunks.
+
+    In an all-to-all, a chunk waits on its way in a scratch slot. Otherwise its own slot is free there.
+    """
     table, routing = _in_own_slots(network, timetable), timetable.routing
     if not goal.collective.transposes:
         return _schedule(goal, routing.chunks, table)
     chunks = routing.chunks // goal.ranks
     first_slot, last_slot = _all_to_all_slots(goal, chunks, routing.chunk)
-    arrives = np.append(
-        routing.chunk[1:] != routing.chunk[:-1], True
-    )  # Each path's hops are listed in order.
+    # Each path's hops are listed in order, so its last is the one before the next path's first.
+    arrives = np.append(routing.chunk[1:] != routing.chunk[:-1], True)
     target = last_slot.copy()
     target[~arrives] = 2 * chunks + occurrence(table.receiver[~arrives])
     source = np.where(np.roll(arrives, 1), first_slot, np.roll(target, 1))
@@ -56,41 +58,52 @@ def of_relayed_paths(goal: Goal, network: Network, timetable: Timetable) -> Sche
 def of_pinned_paths(
     goal: Goal, network: Network, timetable: Timetable, system: System, devices: np.ndarray
 ) -> Schedule:
-    """One step, with a transfer for each path. Those that are the usual route are left unpinned."""
+    """The schedule for paths along links: one step, with a transfer that is pinned to each path."""
     routing = timetable.routing
+    # A path's values are numbered along it, or against it if the routing was run backwards.
     along = np.lexsort((routing.source * np.sign(routing.target - routing.source), routing.chunk))
     hop = routing.hop[along]
     chunk, starts, lengths = np.unique(routing.chunk[along], return_index=True, return_counts=True)
     via = np.full((len(chunk), lengths.max()), UNPINNED)
     via[np.arange(lengths.max()) < lengths[:, None]] = network.via[hop, 0]
     sender, receiver = network.sender[hop[starts]], network.receiver[hop[starts + lengths - 1]]
+    via[_follows_usual_route(system, devices[sender], devices[receiver], via)] = UNPINNED
 
-    pairs, pair = np.unique(sender * goal.ranks + receiver, return_inverse=True)
-    usual, links = system.route(*(devices[ends] for ends in np.divmod(pairs, goal.ranks))), len(system.links)
+    chunks, source, target = routing.chunks, chunk, chunk
+    if goal.collective.transposes:
+        chunks //= goal.ranks
+        source, target = _all_to_all_slots(goal, chunks, chunk)
+    step, reduces = np.zeros_like(chunk), np.zeros(len(chunk), bool)
+    return _schedule(goal, chunks, _TimedTransfers(step, sender, receiver, source, target, reduces, via))
+
+
+def _follows_usual_route(system: System, starts: np.ndarray, ends: np.ndarray, via: np.ndarray) -> np.ndarray:
+    """For each row of links between two devices, whether the system would send all the bytes that way."""
+    nodes, links = system.num_nodes, len(system.links)
+    pairs, pair = np.unique(starts * nodes + ends, return_inverse=True)
+    usual = system.route(*np.divmod(pairs, nodes))
     wholly_taken = (usual.transfers * links + usual.links)[usual.shares == 1]
-    via[(np.isin(pair[:, None] * links + via, wholly_taken) | (via == UNPINNED)).all(axis=1)] = UNPINNED
-
-    chunks = routing.chunks // goal.ranks if goal.collective.transposes else routing.chunks
-    slots = _all_to_all_slots(goal, chunks, chunk) if goal.collective.transposes else (chunk, chunk)
-    return _schedule(
-        goal, chunks, _Table(0 * chunk, sender, receiver, *slots, np.zeros(len(chunk), bool), via)
-    )
+    return (np.isin(pair[:, None] * links + via, wholly_taken) | (via == UNPINNED)).all(axis=1)
 
 
-def _in_own_slots(network: Network, timetable: Timetable) -> _Table:
+def _in_own_slots(network: Network, timetable: Timetable) -> _TimedTransfers:
     routing, hop = timetable.routing, timetable.routing.hop
     ends = network.sender[hop], network.receiver[hop]
-    return _Table(timetable.step, *ends, routing.chunk, routing.chunk, routing.reduces, network.via[hop])
+    return _TimedTransfers(
+        timetable.step, *ends, routing.chunk, routing.chunk, routing.reduces, network.via[hop]
+    )
 
 
 def _all_to_all_slots(goal: Goal, chunks: int, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The input slot from which each path starts, and the output slot in which it ends."""
-    (start, slot), pieces = np.divmod(path, chunks), chunks // goal.ranks
+    start, slot = np.divmod(path, chunks)
+    pieces = chunks // goal.ranks
     return slot, chunks + start * pieces + slot % pieces
 
 
-def _schedule(goal: Goal, chunks: int, table: _Table) -> Schedule:
-    phase, flows = goal.collective.label, []
+def _schedule(goal: Goal, chunks: int, table: _TimedTransfers) -> Schedule:
+    phase = goal.collective.label
+    flows = []
     if goal.collective.transposes:
         own = np.arange(chunks)
         keeper = own * goal.ranks // chunks
@@ -98,17 +111,16 @@ def _schedule(goal: Goal, chunks: int, table: _Table) -> Schedule:
     in_order = np.argsort(table.step, kind="stable")
     for step, rows in enumerate(np.split(in_order, np.bincount(table.step).cumsum())[:-1]):
         _, sender, receiver, source, target, reduces, via = (column[rows] for column in table)
-        flows.append(
-            Flow(
-                phase,
-                "synthesized",
-                sender,
-                receiver,
-                np.array([step]),
-                source,
-                target if goal.collective.transposes else None,
-                reduces if reduces.any() else False,
-                via=via if (via != UNPINNED).any() else None,
-            )
+        flow = Flow(
+            phase,
+            "synthesized",
+            sender,
+            receiver,
+            steps=np.array([step]),
+            source=source,
+            target=target if goal.collective.transposes else None,
+            reduce=reduces if reduces.any() else False,
+            via=via if (via != UNPINNED).any() else None,
         )
+        flows.append(flow)
     return Schedule(goal.collective, goal.ranks, chunks, tuple(flows), root=goal.root)

@@ -1,4 +1,4 @@
-"""A search tries designs, and moves to better neighbours until there is none or its effort is spent.
+"""Hill climbing: try designs, and move to a better neighbour until there is none or the effort is spent.
 
 Effort is counted in the work that each trial does and never in seconds, so the answer always repeats.
 """
@@ -20,18 +20,21 @@ Progress = Callable[[str], None]
 
 LEAST_CHUNK = 256
 """Bytes. Below this, padding to whole elements would count."""
-STAGGER = 0.75
-TAPER = 0.25
+STAGGER, TAPER = 0.75, 0.25
+"""The values that a design takes for these, if it has them at all."""
 _WORK_PER_EFFORT = 1.2e8  # A unit of work is about one turn of an inner loop.
 _TRANSFERS_PER_EFFORT = 120_000
 _WORTH_MOVING = 0.998  # A design must take at most this share of the time to replace the one before it.
 _WORTH_REFINING = 0.995  # The same for one with more chunks, whose schedule is larger.
 _IN_THE_RUNNING = 1.15  # A seed is tuned only if it starts within this factor of the best so far.
 _POLISHING_PASSES = 3
+_POLISHING_ALLOWANCE = 1.3  # Polishing may take the work up to this factor of what the effort allows.
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What a search is asked for."""
+
     collective: Collective
     ranks: int
     root: int
@@ -40,8 +43,8 @@ class Goal:
     effort: int
 
     @property
-    def gathers(self) -> bool:
-        """Whether all ranks give to each result, and only one wants it. That is spreading, backwards."""
+    def converges(self) -> bool:
+        """Whether all ranks give to each result and only one wants it, which is spreading run backwards."""
         before, after = self.collective.before, self.collective.after
         return after is not Holding.WHOLE and before is not Holding.AT_ROOT
 
@@ -57,8 +60,10 @@ class Goal:
 
 @dataclass(frozen=True)
 class Design:
+    """The settings of one trial, which are what a search varies."""
+
     flooding: bool = False
-    """Whether trees come of flooding, or are laid under prices."""
+    """Whether trees are found by flooding. Otherwise they are laid under prices."""
     length: int = 0
     """Each one more makes about a third more steps."""
     fineness: int = 1
@@ -71,44 +76,55 @@ class Design:
 
 
 class Climb(ABC):
-    """What the searches for trees and for paths share."""
+    """A search. A subclass says which designs to start from, which to try next, and how to build one."""
 
     def __init__(self, network: Network, goal: Goal, progress: Progress | None) -> None:
-        self.network, self.goal, self.progress = network, goal, progress
+        self.network = network
+        self.goal = goal
+        self.progress = progress
         self.work = 0.0
-        self.tried: dict[Design, float] = {}
+        self._seconds_of: dict[Design, float] = {}
         self._work_of: dict[Design, float] = {}
         self._best: Timetable | None = None
 
     @abstractmethod
-    def seeds(self) -> list[Design]: ...
+    def seeds(self) -> list[Design]:
+        """The designs to climb from. At least one must be within the limits."""
 
     @abstractmethod
     def neighbours(self, design: Design) -> Iterator[Design]:
-        """Always as many, and in the same order, for the designs that come of one seed."""
+        """The designs one move away. All that descend from one seed have the same moves, in one order."""
 
     @abstractmethod
     def attempt(self, design: Design, passes: int) -> Timetable | None:
         """None if the design is past a limit. More passes make a better timetable."""
 
     def run(self) -> Timetable:
+        """Climb from each promising seed, and then give the designs that this finds more passes."""
         tuned = []
         for seed in sorted(self.seeds(), key=self._seconds):
-            if self._seconds(seed) <= min(self.tried.values()) * _IN_THE_RUNNING:
+            if self._seconds(seed) <= min(self._seconds_of.values()) * _IN_THE_RUNNING:
                 tuned.append(self._climb_from(seed))
         assert self._best is not None
         for design in sorted(tuned, key=self._seconds):
-            if (
-                self.work + self._work_of_passes(self._best, design, _POLISHING_PASSES)
-                < self.goal.most_work * 1.3
-            ):
+            polishing = self._work_of_passes(self._best, design, _POLISHING_PASSES)
+            if self.work + polishing < self.goal.most_work * _POLISHING_ALLOWANCE:
                 self._keep(self.attempt(design, _POLISHING_PASSES))
         return self._best
 
     def timetable(
         self, routing: Routing, chunk_bytes: float, quota: float, design: Design, passes: int
     ) -> Timetable:
-        found = timetabled(self.network, routing, chunk_bytes, quota, design.taper, design.stagger, passes)
+        """Sort a routing into steps, and count the work of that."""
+        found = timetabled(
+            self.network,
+            routing,
+            chunk_bytes,
+            quota=quota,
+            taper=design.taper,
+            stagger=design.stagger,
+            passes=passes,
+        )
         self.work += self._work_of_passes(found, design, passes)
         return found
 
@@ -118,15 +134,15 @@ class Climb(ABC):
         return (passes + 1) * (transfers * (25 + 5 * network.links_per_hop) + found.steps * turns_in_a_step)
 
     def steps_for(self, seconds: float, design: Design) -> float:
-        """A pipeline is quickest when its steps' fixed costs equal the time that it takes to fill.
+        """How many steps to aim for, if the busiest link has `seconds` of work in all.
 
+        A pipeline is quickest when its steps' fixed costs equal the time that it takes to fill.
         Where chunks start all over the system, links have work from the first, and fewer steps will do.
         """
-        depth, collective = self.network.distances.max(), self.goal.collective
-        if (
-            collective.rooted and not collective.sharded
-        ):  # Through a switch, copies can only double in a step.
-            depth = max(depth, 1.3 * log2(self.goal.ranks) * self.network.shares_links.all())
+        collective = self.goal.collective
+        depth = self.network.distances.max()
+        if collective.rooted and not collective.sharded and self.network.shares_links.all():
+            depth = max(depth, 1.3 * log2(self.goal.ranks))  # Behind a switch, copies only double in a step.
         balanced = sqrt(seconds * depth / max(self.network.step_cost, seconds * 1e-4))
         share, growth = (0.22, 1.4) if collective.sharded else (1.0, 1.25)
         return max(balanced * share * growth**design.length, 0.5)
@@ -141,27 +157,28 @@ class Climb(ABC):
             if affordable and self._seconds(near[move]) < self._seconds(design) * worth:
                 design, failures = near[move], 0
             else:
-                move, failures = (move + 1) % len(near), failures + 1
+                move = (move + 1) % len(near)
+                failures += 1
         return design
 
     def _seconds(self, design: Design) -> float:
-        if design not in self.tried:
+        """The time that a design gives. It is infinite if there is no effort left to try it."""
+        if design not in self._seconds_of:
             before = self.work
             spent = self._best is not None and before > self.goal.most_work
-            self.tried[design] = inf if spent else self._keep(self.attempt(design, passes=1))
+            self._seconds_of[design] = inf if spent else self._keep(self.attempt(design, passes=1))
             self._work_of[design] = self.work - before
-        return self.tried[design]
+        return self._seconds_of[design]
 
     def _keep(self, found: Timetable | None) -> float:
-        """Its seconds."""
+        """Keep a timetable if it is the best so far, report progress, and return its time."""
         if found is None:
             return inf
         best = self._best or found
         worth = _WORTH_REFINING if found.routing.chunks > 1.5 * best.routing.chunks else 1
         self._best = best = found if found.seconds < best.seconds * worth else best
         if self.progress:
-            share, steps = min(self.work / self.goal.most_work, 1), counted(best.steps, "step")
-            self.progress(
-                f"{share:.0%} of the effort spent: {format_seconds(best.seconds)} in {steps} so far"
-            )
+            spent = min(self.work / self.goal.most_work, 1)
+            so_far = f"{format_seconds(best.seconds)} in {counted(best.steps, 'step')}"
+            self.progress(f"{spent:.0%} of the effort spent: {so_far} so far")
         return found.seconds

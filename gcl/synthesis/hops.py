@@ -11,6 +11,7 @@ from scipy.sparse import csgraph, csr_array
 
 from gcl.groups.connectivity import can_pin, joins_all, useful_links
 from gcl.groups.membership import Membership
+from gcl.schedules.schedule import UNPINNED
 from gcl.synthesis.network import Network
 from gclsim_core.limits import check_limit
 from topology import System, padded_routes
@@ -18,10 +19,12 @@ from topology import System, padded_routes
 __all__ = ["link_network", "rank_network"]
 
 _MOST_ROUTED = 2**20  # Hops, times the groups and the IPUs of a replica.
-_OUTSIDE = -1
+_OUTSIDE = -1  # The rank of a node that is not in the group.
 
 
 class _Pairs(NamedTuple):
+    """Hops between ranks, each with the links to which it is pinned, as in `Flow.via`."""
+
     sender: np.ndarray
     receiver: np.ndarray
     via: np.ndarray
@@ -32,7 +35,8 @@ class _Pairs(NamedTuple):
 
 def link_network(membership: Membership, system: System) -> Network:
     """A hop for each link, for transfers that are pinned from end to end. Other nodes follow the ranks."""
-    (members,), links = membership.replicas, system.links
+    (members,) = membership.replicas
+    links = system.links
     node_of = np.argsort(np.concatenate([members, np.setdiff1d(np.arange(system.num_nodes), members)]))
     ids = useful_links(system, members)
     ids = ids[np.lexsort((links.target[ids], links.source[ids]))]
@@ -43,7 +47,10 @@ def link_network(membership: Membership, system: System) -> Network:
 
 
 def rank_network(membership: Membership, system: System, most_peers: int) -> Network:
-    """`system` is the placement's, under one protocol. A switch offers each rank about `most_peers`."""
+    """A hop for each pair of neighbouring ranks. Through a switch, a rank has about `most_peers` of them.
+
+    `system` is the placement's own, under one of its protocols.
+    """
     placement, rows, links = membership.placement, membership.replicas, system.links
     ranks, width = rows.shape[1], placement.ipus_per_replica
     rank_of = np.full(system.num_nodes, _OUTSIDE)
@@ -55,10 +62,15 @@ def rank_network(membership: Membership, system: System, most_peers: int) -> Net
     pairs = _usual_pairs(membership, system, rank_of, np.append(tail[direct] * ranks + head[direct], peers))
     if can_pin(membership):
         own_links = _Pairs(tail[direct], head[direct], ids[direct, None])
-        pairs = _with_pinned(
-            system, rows[0], pairs, [own_links, _ways_outside(membership, system, rank_of, ids, peers)]
-        )
+        detours = _ways_outside(membership, system, rank_of, ids, peers)
+        pairs = _with_pinned(system, rows[0], pairs, [own_links, detours])
+    return _weighed(membership, system, pairs)
 
+
+def _weighed(membership: Membership, system: System, pairs: _Pairs) -> Network:
+    """The network of these hops. Each is made at once in every group, by every IPU of a replica."""
+    placement, rows = membership.placement, membership.replicas
+    ranks, width = rows.shape[1], placement.ipus_per_replica
     count, copies = len(pairs.sender), len(rows) * width
     sources = placement.ipus(rows[:, pairs.sender].T.ravel())
     destinations = placement.ipus(rows[:, pairs.receiver].T.ravel())
@@ -77,6 +89,7 @@ def _seconds_per_byte(system: System) -> np.ndarray:
 
 
 def _in_reach(membership: Membership, sender: np.ndarray, receiver: np.ndarray) -> np.ndarray:
+    """For each pair of ranks, whether one reaches the other with no relay, in every group."""
     starts, goals = membership.replicas[:, sender], membership.replicas[:, receiver]
     reached = membership.placement.next_hop(starts.ravel(), goals.ravel()).reshape(goals.shape)
     return (reached == goals).all(axis=0)
@@ -86,7 +99,8 @@ def _peers_outside(
     membership: Membership, system: System, rank_of: np.ndarray, ids: np.ndarray, most_peers: int
 ) -> np.ndarray:
     """The pairs of ranks, as sender * ranks + receiver, that have links to one cluster of other nodes."""
-    ranks, source, target = membership.groups.size, system.links.source[ids], system.links.target[ids]
+    ranks = membership.groups.size
+    source, target = system.links.source[ids], system.links.target[ids]
     outside = rank_of == _OUTSIDE
     within = outside[source] & outside[target]
     graph = csr_array((np.ones(within.sum()), (source[within], target[within])), (len(outside),) * 2)
@@ -101,7 +115,8 @@ def _peers_outside(
         check_limit(len(a) * len(membership.replicas), 8 * _MOST_ROUTED, "pairs to search", "use fewer ranks")
         gap = np.minimum(abs(a - b), len(joined) - abs(a - b))
         # Peers 1, 2, 4 ... places away join any two ranks in a few hops.
-        kept, near = gap & (gap - 1) == 0, _in_reach(membership, joined[a], joined[b])
+        kept = (gap & (gap - 1)) == 0
+        near = _in_reach(membership, joined[a], joined[b])
         if near.sum() <= most_peers * len(joined):
             kept |= near
         pairs.append(joined[a[kept]] * ranks + joined[b[kept]])
@@ -119,8 +134,9 @@ def _usual_pairs(membership: Membership, system: System, rank_of: np.ndarray, ke
     routes = system.route(devices[sender], devices[receiver])
     met, pair = rank_of[system.links.target[routes.links]], routes.transfers
     passes = (met != _OUTSIDE) & (met != sender[pair]) & (met != receiver[pair])
-    next_door, near = np.bincount(pair, passes, len(sender)) == 0, _in_reach(membership, sender, receiver)
-    pairs = _Pairs(sender, receiver, np.full((len(sender), 1), -1))
+    next_door = np.bincount(pair, passes, len(sender)) == 0
+    near = _in_reach(membership, sender, receiver)
+    pairs = _Pairs(sender, receiver, np.full((len(sender), 1), UNPINNED))
     for kept in (near & next_door, near, next_door):
         if joins_all(ranks, sender[kept], receiver[kept]):
             return pairs.where(kept)
@@ -131,18 +147,20 @@ def _ways_outside(
     membership: Membership, system: System, rank_of: np.ndarray, ids: np.ndarray, peers: np.ndarray
 ) -> _Pairs:
     """For each pair of peers, the cheapest way between them on which there are only other nodes."""
-    links, nodes, (devices,) = system.links, system.num_nodes, membership.replicas
+    links, nodes = system.links, system.num_nodes
+    (devices,) = membership.replicas
     sender, receiver = np.divmod(peers, len(devices))
-    tail, head = rank_of[links.source[ids]], rank_of[links.target[ids]]
-    ids = ids[np.where(tail == _OUTSIDE, system.forwards[links.source[ids]], head == _OUTSIDE)]
     if not len(peers):
         return _Pairs(sender, receiver, np.zeros((0, 1), int))
+    tail, head = rank_of[links.source[ids]], rank_of[links.target[ids]]
+    ids = ids[np.where(tail == _OUTSIDE, system.forwards[links.source[ids]], head == _OUTSIDE)]
     # A rank's links leave from a node of its own, so that no way leads on through it.
     tail = rank_of[links.source[ids]]
     starts, ends = np.where(tail == _OUTSIDE, links.source[ids], nodes + tail), links.target[ids]
     fastest_last = np.argsort(links.rate[ids], kind="stable")
     link_of = {(starts[each], ends[each]): ids[each] for each in fastest_last.tolist()}
-    edges, costs = np.array(list(link_of), np.int32).T, _seconds_per_byte(system)[list(link_of.values())]
+    edges = np.array(list(link_of), np.int32).T
+    costs = _seconds_per_byte(system)[list(link_of.values())]
     graph = csr_array((costs, tuple(edges)), (nodes + len(devices),) * 2)
     _, before = csgraph.dijkstra(graph, indices=nodes + np.arange(len(devices)), return_predecessors=True)
     ways = []
@@ -153,7 +171,7 @@ def _ways_outside(
             node = previous
         ways.append(way[::-1])
     pairs = _Pairs(sender, receiver, padded_routes(ways))
-    return pairs.where((pairs.via[:, 0] >= 0) & _in_reach(membership, sender, receiver))
+    return pairs.where((pairs.via[:, 0] != UNPINNED) & _in_reach(membership, sender, receiver))
 
 
 def _with_pinned(system: System, devices: np.ndarray, usual: _Pairs, extras: list[_Pairs]) -> _Pairs:
@@ -163,19 +181,20 @@ def _with_pinned(system: System, devices: np.ndarray, usual: _Pairs, extras: lis
     taken = (usual.sender * ranks + usual.receiver)[routes.transfers] * links + routes.links
     parts = [usual]
     for pairs in extras:
-        parts.append(
-            pairs.where(~np.isin((pairs.sender * ranks + pairs.receiver) * links + pairs.via[:, 0], taken))
-        )
+        first_links = (pairs.sender * ranks + pairs.receiver) * links + pairs.via[:, 0]
+        parts.append(pairs.where(~np.isin(first_links, taken)))
     longest = max(part.via.shape[1] for part in parts)
     padded = [
-        np.pad(part.via, ((0, 0), (0, longest - part.via.shape[1])), constant_values=-1) for part in parts
+        np.pad(part.via, ((0, 0), (0, longest - part.via.shape[1])), constant_values=UNPINNED)
+        for part in parts
     ]
-    sender, receiver = (np.concatenate([part[end] for part in parts]) for end in (0, 1))
+    sender = np.concatenate([part.sender for part in parts])
+    receiver = np.concatenate([part.receiver for part in parts])
     return _Pairs(sender, receiver, np.vstack(padded)).where(np.lexsort((receiver, sender)))
 
 
 def _without_repeats(weights: csr_array) -> csr_array:
-    """Keep one of the links that every hop loads alike, as it does those of groups that lie alike."""
+    """Of links that every hop loads equally, keep only one. Groups that lie alike have many such links."""
     fingerprints = np.random.default_rng(0).random(weights.shape[0]) @ weights
     distinct, first = np.unique(fingerprints, return_index=True)
     kept = csr_array(weights[:, first[distinct > 0]])

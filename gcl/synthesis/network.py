@@ -3,23 +3,41 @@
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from gcl.groups.connectivity import joins_all
 
-__all__ = ["ROUNDING", "Network"]
+__all__ = ["ROUNDING", "HopTable", "Network"]
 
 _FLOW_UNITS = 1000  # Flows are found in whole numbers.
 ROUNDING = 1 + 1e-9
 """A quota is taken as this much larger, so that rounding turns away no transfer that fits exactly."""
 
 
+class HopTable(NamedTuple):
+    """Some of a network's hops, as the plain arrays that a compiled loop takes."""
+
+    number: np.ndarray
+    """Each one's number in the network."""
+    sender: np.ndarray
+    receiver: np.ndarray
+    first_of_node: np.ndarray
+    """The hops are sorted by one of their ends, and those of node n start at this index."""
+    first: np.ndarray
+    link: np.ndarray
+    weight: np.ndarray
+    """Hop h puts a load of `weight[i]` on `link[i]`, for each i from `first[h]` up to `first[h + 1]`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Arrays have an entry for each hop. Nodes are the group's ranks, and then any that only pass data on."""
+    """Nodes, and the hops between them. Each array has an entry for each hop.
+
+    The group's ranks are the first nodes. Any others only pass data on.
+    """
 
     nodes: int
     sender: np.ndarray
@@ -46,7 +64,7 @@ class Network:
 
     @cached_property
     def unit(self) -> np.ndarray:
-        """For each link, the most that one hop weighs on it."""
+        """For each link, the load of one chunk: the most that any one hop weighs on it."""
         unit = np.full(self.weights.shape[1], self.weights.data.min())
         np.maximum.at(unit, self.weights.indices, self.weights.data)
         return unit
@@ -71,7 +89,7 @@ class Network:
 
     @cached_property
     def least_quota(self) -> float:
-        """The weight of the heaviest hop that cannot be done without."""
+        """The smallest quota under which the hops that fit in a step still join all the nodes."""
 
         def is_enough(weight: float) -> bool:
             light = self.heaviest <= weight
@@ -80,19 +98,18 @@ class Network:
         options = np.unique(self.heaviest).tolist()
         return options[bisect_left(options, True, key=is_enough)]
 
-    def beyond_the_waist(self, root: int, seconds_per_byte: float) -> np.ndarray:
-        """1 for the nodes past the narrowest cut between those around a root and those furthest from it.
+    def beyond_bottleneck(self, root: int, seconds_per_byte: float) -> np.ndarray:
+        """For each node, 1 if it lies past the narrowest cut between the root and the furthest nodes.
 
-        All are 0 if that cut carries a byte well within so many seconds.
+        All are 0 if that cut is no bottleneck, since it carries a byte well within `seconds_per_byte`.
         """
         far = int(self.distances[root].argmax())
         radius = max(self.distances[root, far] // 4, 1)
         near_root, near_far = self.distances[root] <= radius, self.distances[:, far] <= radius
+        # The nodes around each end are merged into one, so that the cut does not just ring that end.
         node = np.where(near_root, root, np.where(near_far, far, np.arange(self.nodes))).astype(np.int32)
-        rates = np.minimum(seconds_per_byte / self.heaviest, 2) * _FLOW_UNITS
-        graph = csr_array(
-            (rates.astype(np.int32), (node[self.sender], node[self.receiver])), (self.nodes,) * 2
-        )
+        rates = (np.minimum(seconds_per_byte / self.heaviest, 2) * _FLOW_UNITS).astype(np.int32)
+        graph = csr_array((rates, (node[self.sender], node[self.receiver])), (self.nodes, self.nodes))
         flow = csgraph.maximum_flow(graph, root, far)
         if near_root[far] or flow.flow_value > 1.5 * _FLOW_UNITS:
             return np.zeros(self.nodes, int)
@@ -104,7 +121,7 @@ class Network:
         return np.bincount(hops, minlength=len(self.sender)) @ self.weights
 
     def as_steps_allow(self, quota: float) -> Self:
-        """A link takes whole chunks, so it is only as fast as the number that fit in a step's quota."""
+        """The network with each link slowed by the part of a step's quota that whole chunks leave unused."""
         if np.isinf(quota):
             return self
         fitting = np.floor(quota * ROUNDING / self.unit)
@@ -114,7 +131,7 @@ class Network:
         return replace(self, weights=weights)
 
     def reversed(self) -> Self:
-        """Planned on this and then run backwards, a schedule loads the links as it did in the plan."""
+        """The network with every hop turned round, for a routing that will then be run backwards."""
         return replace(self, sender=self.receiver, receiver=self.sender)
 
     @cached_property
@@ -127,11 +144,17 @@ class Network:
         start, stop = ordered.searchsorted(back), ordered.searchsorted(back, "right")
         return np.where(start < stop, order[np.minimum(start + nth, stop - 1)], -1)
 
-    def for_loops(self, hops: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """Some hops in order of sender or of receiver: their numbers, and the arrays that the loops take."""
+    def hop_table(self, *, by: np.ndarray, quota: float = np.inf) -> HopTable:
+        """The hops that fit in a quota, sorted by the node that `by` gives for each."""
+        hops = np.flatnonzero(self.heaviest <= quota * ROUNDING)
         hops = hops[np.argsort(by[hops], kind="stable")]
         rows = self.weights[hops]
-        starts = by[hops].searchsorted(np.arange(self.nodes + 1))
-        first, link = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
-        sender, receiver = self.sender[hops].astype(np.int64), self.receiver[hops].astype(np.int64)
-        return hops, (first, link, rows.data, sender, receiver, starts)
+        return HopTable(
+            number=hops,
+            sender=self.sender[hops].astype(np.int64),
+            receiver=self.receiver[hops].astype(np.int64),
+            first_of_node=by[hops].searchsorted(np.arange(self.nodes + 1)),
+            first=rows.indptr.astype(np.int64),
+            link=rows.indices.astype(np.int64),
+            weight=rows.data,
+        )

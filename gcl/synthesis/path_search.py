@@ -14,10 +14,13 @@ from gclsim_core.units import ceil_div
 
 __all__ = ["PathSearch"]
 
-_MANY_PATHS = 40_000
+_MANY_PATHS = 40_000  # Past this many, paths are laid fewer times.
+_USUAL_HOPS = 8  # Of a path, for judging how many transfers a design makes.
 
 
 class PathSearch(Climb):
+    """Each pair's shard is cut into pieces, and each piece gets a path of its own."""
+
     def __init__(self, network: Network, goal: Goal, progress: Progress | None, *, pinned: bool) -> None:
         """With `pinned`, hops are links, and every chunk goes all of its way in a single step."""
         super().__init__(network, goal, progress)
@@ -40,7 +43,7 @@ class PathSearch(Climb):
 
     def attempt(self, design: Design, passes: int) -> Timetable | None:
         goal, pieces = self.goal, 2**design.fineness
-        if design.fineness < 0 or (pieces > 1 and self.pairs * pieces * 8 > goal.most_transfers):
+        if design.fineness < 0 or (pieces > 1 and self.pairs * pieces * _USUAL_HOPS > goal.most_transfers):
             return None
         pieces = max(min(pieces, goal.size // (goal.ranks * LEAST_CHUNK)), 1)
         routing, chunk_bytes = self._routing(pieces), goal.size / (goal.ranks * pieces)
@@ -51,13 +54,14 @@ class PathSearch(Climb):
         return self.timetable(routing, chunk_bytes, quota, design, passes)
 
     def _route(self, pieces: int) -> Routing:
-        network, goal, paths = self.network, self.goal, self.pairs * pieces
-        rounds, per_search = 8 if paths < _MANY_PATHS else 3, 4 * network.weights.nnz + 10 * network.nodes
+        network, goal = self.network, self.goal
+        paths = self.pairs * pieces
+        rounds = 8 if paths < _MANY_PATHS else 3
+        # One search from a start lays a whole batch. Batches are as small as a quarter of the effort allows.
+        per_search = 4 * network.weights.nnz + 10 * network.nodes
         batch = min(ceil_div(paths * rounds * per_search, int(goal.most_work / 4)), goal.ranks * pieces)
         self.work += paths * rounds * (per_search / batch + network.nodes / 2)
         goals = np.repeat(np.arange(goal.ranks), pieces)
-        if goal.gathers:
-            return priced_paths(network.reversed(), self.starts, goals, batch, rounds).backwards(
-                reduces=False
-            )
-        return priced_paths(network, self.starts, goals, batch, rounds)
+        if not goal.converges:
+            return priced_paths(network, self.starts, goals, batch, rounds)
+        return priced_paths(network.reversed(), self.starts, goals, batch, rounds).backwards(reduces=False)

@@ -17,7 +17,8 @@ from topology import System
 
 __all__ = ["synthesized"]
 
-_MANY_PEERS, _FEW_PEERS = 64, 16  # Through a switch. Few will do where chunks start on every rank.
+# The peers that a rank is offered through a switch. Few will do where chunks start on every rank.
+_MANY_PEERS, _FEW_PEERS = 64, 16
 _MOST_RANKS = 2048
 _MOST_NODES = 2**14
 _MOST_PATH_ENTRIES = 2**25  # Paths, times the nodes that one could pass.
@@ -26,14 +27,15 @@ _MOST_PATH_ENTRIES = 2**25  # Paths, times the nodes that one could pass.
 def synthesized(
     collective: Collective, membership: Membership, root: int, method: Synthesized, progress: Progress | None
 ) -> Schedule:
-    """One schedule, between ranks, for all the groups to run."""
+    """Search for one schedule, between ranks, that all the groups will run."""
     goal = Goal(collective, membership.groups.size, root, int(method.size), method.effort)
     found = assembly.alone(goal) if goal.ranks == 1 else _searched(goal, membership, progress)
     return replace(found, name=str(method))
 
 
 def _searched(goal: Goal, membership: Membership, progress: Progress | None) -> Schedule:
-    collective, advice = goal.collective, "use smaller groups, or a method such as auto"
+    collective = goal.collective
+    advice = "use smaller groups, or a method such as auto"
     system = _under_quickest_protocol(membership.placement.system, goal.size)
     check_limit(goal.ranks, _MOST_RANKS, "ranks to synthesize for", advice)
     check_limit(system.num_nodes, _MOST_NODES, "nodes to synthesize on", "use a smaller system")
@@ -52,6 +54,6 @@ def _searched(goal: Goal, membership: Membership, progress: Progress | None) -> 
 
 
 def _under_quickest_protocol(system: System, size: int) -> System:
-    """Judged by sending the whole array from one device to the next."""
+    """The system under the protocol that sends the whole array soonest from one device to the next."""
     variants = [variant for name, variant in system.protocol_variants() if name in system.protocols_at(size)]
     return min(variants, key=lambda variant: variant.exchange(0, 1, size).seconds)

@@ -15,13 +15,14 @@ from gcl.synthesis.routing import Routing
 
 __all__ = ["Timetable", "timetable_of", "timetabled"]
 
-_MOST_QUOTAS = 24
+_MOST_QUOTAS = 24  # From which a tapered timetable chooses each step's.
 
 
 @dataclass(frozen=True, eq=False)
 class Timetable:
     routing: Routing
     step: np.ndarray
+    """For each of the routing's transfers."""
     seconds: float
     """An estimate, by which a search ranks what it finds."""
 
@@ -31,7 +32,9 @@ class Timetable:
 
 
 def timetable_of(network: Network, routing: Routing, step: np.ndarray, chunk_bytes: float) -> Timetable:
-    steps, hops, weights = int(step.max()) + 1, len(network.sender), network.weights
+    """Estimate the time of these steps. Each lasts until its busiest link has drained."""
+    weights = network.weights
+    steps, hops = int(step.max()) + 1, len(network.sender)
     counts = np.bincount(step * hops + routing.hop, minlength=steps * hops).reshape(steps, hops)
     link_latency = np.zeros(weights.shape[1])
     np.maximum.at(link_latency, weights.indices, np.repeat(network.latency, np.diff(weights.indptr)))
@@ -40,9 +43,8 @@ def timetable_of(network: Network, routing: Routing, step: np.ndarray, chunk_byt
     seconds += (network.fixed * (counts > 0)).max(axis=1).sum()
     if network.reduction and routing.reduces.any():
         places = step[routing.reduces], network.receiver[routing.hop[routing.reduces]]
-        seconds += (
-            csr_array((np.ones(len(places[0])), places)).max(axis=1).sum() * chunk_bytes * network.reduction
-        )
+        sums_by_step_and_rank = csr_array((np.ones(len(places[0])), places))
+        seconds += sums_by_step_and_rank.max(axis=1).sum() * chunk_bytes * network.reduction
     return Timetable(routing, step, float(seconds))
 
 
@@ -50,6 +52,7 @@ def timetabled(
     network: Network,
     routing: Routing,
     chunk_bytes: float,
+    *,
     quota: float,
     taper: float | None,
     stagger: float,
@@ -61,7 +64,7 @@ def timetabled(
     With a `stagger`, chunks start one after another over that share of the steps, so that an all-reduce
     copies its first chunks while it sums its last.
     """
-    _, arrays = network.for_loops(np.arange(len(network.sender)), np.zeros(len(network.sender), int))
+    hops = network.hop_table(by=np.zeros_like(network.sender))  # They keep their numbers.
     least = float(network.heaviest[routing.hop].max())
     quotas = np.array([max(quota, least)]) if taper is None else _quotas(network, routing, least, quota)
     values = int(max(routing.source.max(), routing.target.max())) + 1
@@ -75,22 +78,25 @@ def timetabled(
         filled, step = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
         cost = network.step_cost / chunk_bytes
         fill_steps(
-            arrays, network.unit, network.shares_links, transfers, awaited, quotas, taper or 1.0, cost, filled
+            hops, network.unit, network.shares_links, transfers, awaited, quotas, taper or 1.0, cost, filled
         )
         step[order] = filled if forwards else filled.max() - filled
         return step
 
-    # With no quota, filling from the end puts first the transfers that have the longest way still to go.
     turn = np.random.default_rng(0).permutation(routing.chunks)[routing.chunk]
     order = turn.argsort(kind="stable")
-    step = fill(order, np.array([np.inf]), forwards=False) if routing.order is None else routing.order
+    step = routing.order
+    if step is None:
+        # With no quota, filling from the end puts first the transfers that have the longest way still to go.
+        step = fill(order, np.array([np.inf]), forwards=False)
     if stagger:
         busy_steps = network.loads(routing.hop).max() / quotas[-1]
         step = step + (stagger * busy_steps * turn / routing.chunks).astype(int)
     found = []
     for number in range(passes):
         forwards = number % 2 == 0
-        keys = (step if forwards else step.max() - step).astype(np.uint16 if step.max() < 2**16 else int)
+        keys = step if forwards else step.max() - step
+        keys = keys.astype(np.min_scalar_type(step.max()))  # numpy sorts 16-bit keys in linear time.
         order = order[np.argsort(keys[order], kind="stable")]
         step = fill(order, quotas, forwards)
         found.append(timetable_of(network, routing, step, chunk_bytes))

@@ -22,24 +22,36 @@ _LARGE = 500_000  # Transfers past which trees are laid only once.
 
 
 class TreeSearch(Climb):
+    """Each chunk gets a spanning tree.
+
+    A *pilot* comes first: a quick packing of a few trees, which shows how busy each link will be.
+    """
+
     def __init__(self, network: Network, goal: Goal, progress: Progress | None) -> None:
         super().__init__(network, goal, progress)
-        self.both_ways = goal.collective.reduces and not goal.gathers
+        self.both_ways = goal.collective.reduces and not goal.converges
+        """Whether chunks are summed up trees and then copied down, as in an all-reduce."""
+        self.multiple = goal.ranks if goal.collective.sharded else 1
+        """The number of chunks must be a multiple of this."""
+        self.pilot_chunks = ceil_div(min(_PILOT_TRANSFERS // goal.ranks, 384), self.multiple) * self.multiple
         transfers_per_chunk = (goal.ranks - 1) * (2 if self.both_ways else 1)
         self._most_chunks = min(goal.most_transfers // transfers_per_chunk, goal.size // LEAST_CHUNK)
+        # Designs that differ can come to the same quota, the same trees or the same timetable.
         self._congestion = cache(self._piloted_congestion)
-        self.multiple = goal.ranks if goal.collective.sharded else 1
-        self.pilot_chunks = ceil_div(min(_PILOT_TRANSFERS // goal.ranks, 384), self.multiple) * self.multiple
-        self._routing, self._quota_near = lru_cache(maxsize=3)(self._route), cache(self._best_quota)
-        self._timetable = lru_cache(maxsize=4)(self._routed_and_timed)  # Designs can come to the same thing.
+        self._quota_near = cache(self._best_quota)
+        self._routing = lru_cache(maxsize=3)(self._route)
+        self._timetable = lru_cache(maxsize=4)(self._routed_and_timed)
 
     def seeds(self) -> list[Design]:
         """Uneven links start with chunks that are fine enough to fill them, if so many are allowed."""
-        seconds, fineness = self._pilot.max(), 1
-        chunks = 2 * self._least_quota * self.steps_for(seconds * self.goal.size, Design()) / seconds
+        busiest = self._pilot.max()
+        chunks = 2 * self._least_quota * self.steps_for(busiest * self.goal.size, Design()) / busiest
+        fineness = 1
         while 2**fineness * chunks < 1.2 * self._most_chunks:
             quota = self._quota_near(2**fineness * self._least_quota)
-            if self._congestion(quota) < _TOLERATED_WASTE * seconds:
+            if self._congestion(quota) < _TOLERATED_WASTE * busiest:
+                break
+            if self._chunks_and_quota(Design(fineness=fineness + 1)) is None:
                 break
             fineness += 1
         priced = Design(fineness=fineness, stagger=STAGGER if self.both_ways else 0.0)
@@ -49,18 +61,25 @@ class TreeSearch(Climb):
         yield replace(design, fineness=design.fineness + 1)
         for change in (1, -1):
             yield replace(design, length=design.length + change)
-        for change in () if design.flooding else (1, -1):
-            yield replace(design, shallowness=design.shallowness + change)
+        if not design.flooding:
+            for change in (1, -1):
+                yield replace(design, shallowness=design.shallowness + change)
         yield replace(design, taper=None if design.taper else TAPER)
         yield replace(design, fineness=design.fineness - 1)
         if self.both_ways and not design.flooding:
             yield replace(design, stagger=0.0 if design.stagger else STAGGER)
 
     def attempt(self, design: Design, passes: int) -> Timetable | None:
+        if (sizing := self._chunks_and_quota(design)) is None:
+            return None
+        return self._timetable(replace(design, length=0, fineness=0), *sizing, passes)
+
+    def _chunks_and_quota(self, design: Design) -> tuple[int, float] | None:
+        """What a design's length and fineness come to. None if it wants far more chunks than are allowed."""
         if design.fineness < 0:
             return None
-        goal, busiest = self.goal, self._pilot.max()
-        steps = self.steps_for(busiest * goal.size, design)
+        busiest = self._pilot.max()
+        steps = self.steps_for(busiest * self.goal.size, design)
         quota = self._quota_near(2**design.fineness * self._least_quota)
         wanted = steps * quota / busiest
         multiples = min(round(wanted / self.multiple), self._most_chunks // self.multiple)
@@ -69,7 +88,7 @@ class TreeSearch(Climb):
             return None
         if not 0.87 < chunks / wanted < 1.15:  # The steps matter more than the fineness.
             quota = self._quota_near(max(0.85 * busiest * chunks / steps, self._least_quota))
-        return self._timetable(replace(design, length=0, fineness=0), chunks, quota, passes)
+        return chunks, quota
 
     def _routed_and_timed(self, design: Design, chunks: int, quota: float, passes: int) -> Timetable:
         routing = self._routing(replace(design, stagger=0.0, taper=None), chunks, quota)
@@ -92,17 +111,20 @@ class TreeSearch(Climb):
 
     @cached_property
     def _least_quota(self) -> float:
+        """Room in each step for one chunk on the busiest link, and on every link that is needed."""
         return max(float(self.network.unit[self._pilot.argmax()]), self.network.least_quota)
 
     def _best_quota(self, least: float) -> float:
         """Links take whole chunks. Of the quotas up to half as much again, the one that wastes least."""
+        # Links of one speed are taken together, and those that the pilot keeps busiest count most.
         units, which = np.unique(self.network.unit, return_inverse=True)
         busy = np.bincount(which, (self._pilot / self._pilot.max()) ** 8)
         busiest = np.argsort(-busy, kind="stable")[:32]
         units, busy = units[busiest], busy[busiest] / busy[busiest].sum()
         options = np.unique(np.ceil(np.linspace(least, 1.5 * least, 8)[:, None] / units - 1e-6) * units)
         options = options[options <= max(1.5 * least, options[0])]
-        filled = (np.floor(options[:, None] / units + 1e-6) * units / options[:, None] @ busy).round(4)
+        used_shares = np.floor(options[:, None] / units + 1e-6) * units / options[:, None]
+        filled = (used_shares @ busy).round(4)
         likeliest = options[np.argsort(-filled, kind="stable")[:_QUOTAS_PILOTED]].tolist()
         if filled.max() > 0.99 or self.pilot_chunks * self.goal.ranks > 2 * _PILOT_TRANSFERS:
             return likeliest[0]
@@ -123,7 +145,7 @@ class TreeSearch(Climb):
                 return priced_trees(over.as_steps_allow(quota), roots, depth_cost, rounds)
             cluster = np.zeros(goal.ranks, int)
             if goal.collective.rooted:
-                cluster = over.beyond_the_waist(goal.root, self._pilot.max())
+                cluster = over.beyond_bottleneck(goal.root, self._pilot.max())
             return flooded_trees(over, roots, quota, cluster)
 
         if not goal.collective.reduces:

@@ -1,5 +1,5 @@
 """The three inner loops of synthesis, compiled by numba. They are imported only when a search runs.
 
-Hop h puts `weight[i]` seconds per byte on link `link[i]`, for each i from `first[h]` up to `first[h + 1]`.
+They take the network as a `HopTable`, whose fields give `first`, `link` and `weight` their meanings here.
 Nothing here is random, and nothing depends on the clock, so a search always gives the same answer.
 """

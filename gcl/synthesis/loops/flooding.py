@@ -3,14 +3,14 @@
 import numpy as np
 
 from gcl.synthesis.loops.loads import Array, add_load, load_with, on_first_call
-from gcl.synthesis.network import ROUNDING
+from gcl.synthesis.network import ROUNDING, HopTable
 
 __all__ = ["flood"]
 
 
 @on_first_call
 def flood(
-    hops: tuple[Array, ...],
+    hops: HopTable,
     cost: Array,
     cluster: Array,
     is_choosy: Array,
@@ -28,13 +28,17 @@ def flood(
     A node that `is_choosy` looks twice. The first time, it leaves alone a chunk that a hop of less `cost`
     can bring in this step or the next, and takes from another `cluster` only what its own lacks.
     """
-    first, link, weight, sender, _, first_in = hops
+    first, link, weight = hops.first, hops.link, hops.weight
+    sender, first_in = hops.sender, hops.first_of_node
     nodes, chunks = arrival.shape
     # The chunks are kept in order of their copies. Those with c copies end at `ends[c]`.
     by_rarity, place_of = np.empty(chunks, np.int64), np.empty(chunks, np.int64)
-    copies, clusters_with = np.empty(chunks, np.int64), np.zeros(chunks, np.int64)  # A bit for each cluster.
-    ends, taken, load = np.empty(nodes + 1, np.int64), np.empty(chunks, np.int64), np.empty(links)
-    open_hops = np.empty(len(sender), np.int64)
+    copies = np.empty(chunks, np.int64)
+    ends = np.empty(nodes + 1, np.int64)
+    clusters_with = np.zeros(chunks, np.int64)  # For each chunk, a bit for each cluster that has it.
+    load = np.empty(links)
+    open_hops = np.empty(len(sender), np.int64)  # The hops into this node that still have room.
+    taken = np.empty(chunks, np.int64)  # The chunks that this node takes in this step.
     for chunk in range(chunks):
         by_rarity[chunk], place_of[chunk], copies[chunk] = chunk, chunk, 1
     for count in range(nodes + 1):
@@ -77,14 +81,15 @@ def flood(
                 if best < 0:
                     continue
                 add_load(load, first, link, weight, best, 1.0)
-                arrival[node, chunk], entered_by[node, chunk], taken[count] = step, best, chunk
+                arrival[node, chunk], entered_by[node, chunk] = step, best
                 clusters_with[chunk] |= 1 << cluster[node]
+                taken[count] = chunk
                 count += 1
                 for index in range(opened - 1, -1, -1):
                     if load_with(load, first, link, weight, open_hops[index]) > quota * ROUNDING:
                         opened -= 1
                         open_hops[index] = open_hops[opened]
-            for index in range(count):
+            for index in range(count):  # Each moves on to the chunks that have one more copy.
                 chunk = taken[index]
                 ends[copies[chunk]] -= 1
                 last = ends[copies[chunk]]
