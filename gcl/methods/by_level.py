@@ -6,6 +6,8 @@ An all-gather comes back in.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from math import prod
 
 import numpy as np
 
@@ -66,7 +68,7 @@ class _Levelled(GeneralMethod):
     def _method(self, collective: Collective, axis: Axis, layout: Layout) -> Method:
         is_huge = layout.only_timed and axis.size * layout.placement.replicas > MOST_LISTED
         if collective.transposes and is_huge and not axis.is_switched:
-            return DropOff()
+            return Direct() if _counts_pairs_along(axis, layout) else DropOff()
         if self.direct or collective.transposes or collective.rooted:
             return Direct()
         if axis.is_switched:
@@ -86,6 +88,11 @@ class _Levelled(GeneralMethod):
         )
         flows, scratch = in_sequence(first.flows, second.flows), max(first.scratch, second.scratch)
         return Schedule(collective, layout.ranks, first.chunks, flows, scratch, root)
+
+
+def _counts_pairs_along(axis: Axis, layout: Layout) -> bool:
+    stride = prod(inner.size for inner in takewhile(lambda each: each != axis, layout.axes))
+    return layout.placement.system.counts_pairs_among(layout.devices[: stride * axis.size : stride])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from gcl.collectives.declarations import Collective
 from gcl.groups.layout import Layout
 from gcl.methods.broadcast import Broadcast
-from gcl.methods.outlines import all_pairs_outline, is_too_long_to_list
+from gcl.methods.outlines import all_pairs_outline, counts_all_pairs
 from gcl.schedules.schedule import Schedule
 
 __all__ = ["Direct"]
@@ -28,6 +28,4 @@ class Direct(Broadcast):
 
 
 def _is_outlined(collective: Collective, layout: Layout) -> bool:
-    if not (collective.transposes and is_too_long_to_list(layout)):
-        return False
-    return layout.placement.system.counts_pairs_among(layout.devices)
+    return collective.transposes and counts_all_pairs(layout)

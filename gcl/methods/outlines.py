@@ -14,7 +14,7 @@ from gcl.schedules.schedule import Flow
 from gcl.schedules.slots import SlotRule
 from gclsim_core.limits import TooLargeError
 
-__all__ = ["MOST_LISTED", "all_pairs_outline", "is_too_long_to_list", "outline", "wants_outline"]
+__all__ = ["MOST_LISTED", "all_pairs_outline", "counts_all_pairs", "outline", "wants_outline"]
 
 MOST_LISTED = 2**20
 """Transfers, in all groups together."""
@@ -27,13 +27,19 @@ class _Unlisted(SlotRule):
         )
 
 
-def is_too_long_to_list(layout: Layout) -> bool:
-    return layout.ranks > 1 and layout.ranks * layout.placement.replicas > MOST_LISTED
+def _is_too_long_to_list(layout: Layout) -> bool:
+    return layout.ranks * layout.placement.replicas > MOST_LISTED
+
+
+def counts_all_pairs(layout: Layout) -> bool:
+    """Whether `all_pairs_outline` serves. It is exact, so it is used for any job that could not be run."""
+    is_wanted = layout.ranks > 1 and (layout.only_timed or _is_too_long_to_list(layout))
+    return is_wanted and layout.placement.system.counts_pairs_among(layout.devices)
 
 
 def wants_outline(layout: Layout) -> bool:
     """For GCL's own methods, which list their transfers whenever they could be run."""
-    return layout.only_timed and is_too_long_to_list(layout)
+    return layout.only_timed and _is_too_long_to_list(layout)
 
 
 def outline(name: str, senders: np.ndarray, receivers: np.ndarray, steps: range, width: int) -> Flow:

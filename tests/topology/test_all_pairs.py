@@ -59,7 +59,16 @@ def test_groups_that_meet_at_one_tier_of_switches():
     check_against_every_pair(topology.torus([5, 3], kinds=["switch", "ring"]), np.arange(15).reshape(3, 5))
 
 
-def test_pairs_are_not_counted_on_a_ring_or_round_a_failed_link():
-    assert not topology.ring(8).counts_pairs_among(range(8))
+@pytest.mark.parametrize("kind", ["ring", "full"])
+@pytest.mark.parametrize("size", [2, 3, 6, 7, 8])
+def test_whole_lines_of_a_grid(kind, size):
+    grid = topology.torus([3, size, 4], latency=[1e-6, 2e-6, 3e-6], kinds=["line", kind, "switch"])
+    lines = np.arange(grid.num_ipus).reshape(4, size, 3).transpose(0, 2, 1).reshape(-1, size)
+    for link in np.flatnonzero(grid.links.kind == "dimension 1")[::7]:
+        check_against_every_pair(grid.with_slow_link_id(link, 0.1), lines[1:])
+
+
+def test_pairs_are_not_counted_on_part_of_a_ring_or_round_a_failed_link():
+    assert not topology.ring(8).counts_pairs_among(range(7))
     broken = topology.dragonfly(3, 3, 2).with_failed_link("router 0", "router 1")
     assert not broken.counts_pairs_among(range(18))

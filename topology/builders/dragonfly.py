@@ -17,7 +17,7 @@ from topology.levels import Level, block_levels
 from topology.links import MAX_BUILT_LINKS, Links, both_ways
 from topology.model import System
 from topology.parameters import IDEAL, Parameter, Parameters, checked_count
-from topology.routing.all_pairs import CountedRoutes
+from topology.routing.all_pairs import CountedRoutes, ordered_pairs
 from topology.routing.runs import RunRoutes, Runs
 from topology.wiring import MAX_DEVICES, Values, Wiring
 
@@ -37,12 +37,6 @@ _PARAMETERS = Parameters(
 def _among_others(here: np.ndarray, there: np.ndarray) -> np.ndarray:
     """The place of `there` in a list that leaves `here` out."""
     return there - (there > here)
-
-
-def _pairs(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every ordered pair of different numbers below `count`, sorted."""
-    here, other = np.divmod(np.arange(count * (count - 1)), max(count - 1, 1))
-    return here, other + (other >= here)
 
 
 @dataclass(frozen=True)
@@ -86,8 +80,8 @@ class DragonflyWiring(Wiring):
     def links(self, values: Values) -> Links:
         devices, routers = self.nodes_of("device"), self.nodes_of("router")
         usual = values["bandwidth"], values["latency"]
-        local = (routers.reshape(self.groups, -1)[:, end] for end in _pairs(self.routers_per_group))
-        a, b = (end[:, None] for end in _pairs(self.groups))
+        local = (routers.reshape(self.groups, -1)[:, end] for end in ordered_pairs(self.routers_per_group))
+        a, b = (end[:, None] for end in ordered_pairs(self.groups))
         lanes = np.arange(self.global_links)
         gates = routers[self.gate(a, b, lanes)], routers[self.gate(b, a, lanes)]
         blocks: list[Any] = [

@@ -19,6 +19,7 @@ from topology.levels import Level, grid_levels
 from topology.links import MAX_BUILT_LINKS, Links
 from topology.model import System
 from topology.parameters import IDEAL, Parameter, Parameters, checked_choice, checked_count
+from topology.routing.all_pairs import CountedRoutes, ordered_pairs
 from topology.routing.lanes import Lanes
 from topology.routing.runs import RunRoutes, Runs
 from topology.routing.tours import folded
@@ -30,6 +31,7 @@ LineKind = Literal["ring", "line", "switch", "full"]
 PerDimension = float | str | Sequence[float | str]
 
 _MOST_DIMENSIONS = 20
+_MOST_COUNTED = 256  # Devices of a line whose pairs are all routed, to stand for those of every line.
 _LINK_PARAMETERS = (
     Parameter.exact("bandwidth", 50e9, "B/s", "each direction of each link"),
     Parameter.exact("latency", 500e-9, "s", "one hop"),
@@ -55,8 +57,7 @@ class _GridLine(NamedTuple):
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         if self.kind == "full":
-            here, other = np.divmod(np.arange(self.num_links), max(self.size - 1, 1))
-            return here, other + (other >= here)
+            return ordered_pairs(self.size)
         if self.kind == "switch":
             devices, switch = np.arange(self.size), np.full(self.size, self.size)
             return np.concatenate([devices, switch]), np.concatenate([switch, devices])
@@ -68,6 +69,12 @@ class _GridLine(NamedTuple):
             return self._lanes.runs(a, b, falls_on_tie=a & 1)
         start = np.array([a * (self.size - 1) + b - (b > a)] if self.kind == "full" else [a, self.size + b])
         return start, start + (a != b), len(start) * (a != b)
+
+    def pairs_by_hops(self) -> np.ndarray:
+        """How many of its ordered pairs cross each link: a row for those one hop apart, two, and so on."""
+        start, stop, hops = self.runs(*ordered_pairs(self.size))
+        traffic = RunRoutes([Runs(start, stop)], hops).traffic(np.ones(len(hops)), labels=hops - 1)
+        return traffic.table(hops.max(), self.num_links)
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,10 @@ class GridWiring(Wiring):
 
     @property
     def num_links(self) -> int:
-        return sum(self.num_devices // line.size * line.num_links for _, line in self._lines)
+        return self._first_link(len(self.shape))
+
+    def _first_link(self, dimension: int) -> int:
+        return sum(self.num_devices // line.size * line.num_links for _, line in self._lines[:dimension])
 
     def links(self, values: Values) -> Links:
         blocks, next_switch = [], self.num_devices
@@ -104,23 +114,44 @@ class GridWiring(Wiring):
         return Links.join(blocks, self.node_name)
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
-        runs, latency, first_link = [], np.zeros(len(sources)), 0
+        runs, latency = [], np.zeros(len(sources))
         for index, (stride, line) in enumerate(self._lines):
-            if line.size == self.num_devices:
-                start, stop, hops = line.runs(sources, destinations)
-                runs.append(Runs(start + first_link, stop + first_link))
-                latency += hops * _of(values, "latency", index)
-            else:
-                (outer, a), b = np.divmod(sources // stride, line.size), destinations // stride % line.size
-                moving = np.flatnonzero(a != b)
-                start, stop, hops = line.runs(a[moving], b[moving])
-                offset = (
-                    first_link + (outer[moving] * stride + destinations[moving] % stride) * line.num_links
-                )
-                runs.append(Runs(start + offset, stop + offset, moving))
-                latency[moving] += hops * _of(values, "latency", index)
-            first_link += self.num_devices // line.size * line.num_links
+            outer, a = np.divmod(sources // stride, line.size)
+            b = destinations // stride % line.size
+            moving = np.flatnonzero(a != b)
+            start, stop, hops = line.runs(a[moving], b[moving])
+            # By now the transfer has its destination's place in the dimensions before this one.
+            which_line = outer[moving] * stride + destinations[moving] % stride
+            offset = self._first_link(index) + which_line * line.num_links
+            runs.append(Runs(start + offset, stop + offset, moving))
+            latency[moving] += hops * _of(values, "latency", index)
         return RunRoutes(runs, latency)
+
+    def counts_pairs_among(self, devices: np.ndarray) -> bool:
+        """They must share a switch, or fill a ring or a fully joined line, whose links carry alike."""
+        if len(spanned := self._dimensions_spanned(devices)) != 1:
+            return False
+        size, kind = self.shape[spanned[0]], self.kinds[spanned[0]]
+        return kind == "switch" or (kind != "line" and len(devices) == size <= _MOST_COUNTED)
+
+    def all_pairs(self, values: Values, groups: np.ndarray) -> CountedRoutes:
+        index = self._dimensions_spanned(groups[0])[0]
+        stride, line = self._lines[index]
+        if line.kind == "switch":
+            return super().all_pairs(values, groups)
+        outer, inner = groups[:, 0] // (stride * line.size), groups[:, 0] % stride
+        offsets = self._first_link(index) + (outer * stride + inner) * line.num_links
+        # Each stretch of links that carry the same is one run, in every line.
+        pairs = line.pairs_by_hops()
+        route, start = np.nonzero(np.diff(pairs, prepend=-1))
+        stop = np.where(np.roll(start, -1) > start, np.roll(start, -1), line.num_links)
+        runs = Runs(
+            *(np.add.outer(offsets, edge).reshape(1, -1) for edge in (start, stop)),
+            transfers=np.tile(route, len(groups)),
+            share=np.tile(pairs[route, start], len(groups)),
+        )
+        latency = np.arange(1, len(pairs) + 1) * _of(values, "latency", index)
+        return CountedRoutes(RunRoutes([runs], latency), np.ones(len(pairs)))
 
     def tour(self, devices: np.ndarray) -> np.ndarray:
         """To and fro through the grid. The first column is kept for the way back, where it has to be."""
@@ -139,7 +170,11 @@ class GridWiring(Wiring):
         return self._kinds_spanned(devices) == ["switch"]
 
     def _kinds_spanned(self, devices: np.ndarray) -> list[LineKind]:
-        return [line.kind for stride, line in self._lines if np.ptp(devices // stride % line.size)]
+        return [self.kinds[index] for index in self._dimensions_spanned(devices)]
+
+    def _dimensions_spanned(self, devices: np.ndarray) -> list[int]:
+        places = (devices // stride % line.size for stride, line in self._lines)
+        return [index for index, place in enumerate(places) if np.ptp(place)]
 
     def levels(self) -> list[Level]:
         return grid_levels(self.shape, self.kinds)

@@ -11,7 +11,14 @@ import numpy as np
 
 from topology.routing.runs import RunRoutes, Runs
 
-__all__ = ["AllPairs", "CountedRoutes", "members_alike", "numbered_in_groups", "peers_by_tier"]
+__all__ = [
+    "AllPairs",
+    "CountedRoutes",
+    "members_alike",
+    "numbered_in_groups",
+    "ordered_pairs",
+    "peers_by_tier",
+]
 
 
 class AllPairs(NamedTuple):
@@ -38,6 +45,12 @@ class CountedRoutes(NamedTuple):
             links = np.flatnonzero(pairs[index])
             runs.append(Runs.of_links(links, transfers=np.full(len(links), route), share=pairs[index][links]))
         return cls(RunRoutes(runs, latency[occurring]), np.ones(len(occurring)))
+
+
+def ordered_pairs(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every ordered pair of different numbers below `count`, sorted."""
+    here, other = np.divmod(np.arange(count * (count - 1)), max(count - 1, 1))
+    return here, other + (other >= here)
 
 
 def numbered_in_groups(*labels: np.ndarray) -> np.ndarray:
