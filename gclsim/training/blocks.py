@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from gclsim.training.job import TrainingJob
+from gclsim.training.job import FLOAT32_BYTES, TrainingJob
 from gclsim.training.kernels import (
     Action,
     ElementPass,
@@ -20,12 +20,11 @@ from gclsim.training.layouts import ParallelLayout
 from gclsim.training.models import MeasuredModel, Transformer
 from gclsim_core.units import ceil_div
 
-__all__ = ["ModelBlock", "ModelBlocks", "blocks_of", "parameters_and_flops"]
+__all__ = ["ModelBlock", "ModelBlocks", "ModelSize", "blocks_of", "model_size"]
 
 _MASKED_SHARE = 0.15  # Of BERT's tokens. Only these go through its head.
 _BUCKET_BYTES = 25 * 2**20  # Of gradients that PyTorch's DistributedDataParallel reduces together.
 _MOST_BUCKETS = 64
-_FLOAT32 = 4  # bytes
 _LOSS_REDUCTIONS = 3  # Over a vocabulary that is split: the largest logit, the target's, and the sum.
 
 
@@ -50,6 +49,11 @@ class ModelBlock:
     def backward(self) -> tuple[Action, ...]:
         return (*self.recomputed, *(each for action in self.forward[::-1] for each in action.gradient()))
 
+    @property
+    def flops(self) -> int:
+        """Of the matrix products in its forward pass."""
+        return sum(action.flops for action in self.forward if isinstance(action, MatrixProduct))
+
     def then(self, other: "ModelBlock") -> "ModelBlock":
         return ModelBlock(
             self.parameters + other.parameters,
@@ -63,7 +67,7 @@ class ModelBlock:
 
 
 class ModelBlocks(NamedTuple):
-    """The embedding, then `body` so many times, and then the head. A stage may end after any block."""
+    """The embedding, then `body` `repeats` times, and then the head. A stage may end after any block."""
 
     embedding: ModelBlock
     body: tuple[ModelBlock, ...]
@@ -90,21 +94,28 @@ class _Division(NamedTuple):
     pipelined: bool = False
 
 
+class ModelSize(NamedTuple):
+    """Of the whole model. The FLOPs are those of the matrix products in one sample's forward pass."""
+
+    parameters: int
+    layer_flops: int
+    head_flops: int
+
+
 def blocks_of(job: TrainingJob, layout: ParallelLayout) -> ModelBlocks:
     sizes = layout.tensor, layout.expert, layout.micro_batch
     return _blocks(job, _Division(*sizes, layout.recompute, layout.sequence_parallel, layout.pipeline > 1))
 
 
 @lru_cache(maxsize=16)
-def parameters_and_flops(job: TrainingJob) -> tuple[int, tuple[int, ...]]:
-    """The whole model's parameters, and the FLOPs of one sample's forward pass in a layer and in the head."""
+def model_size(job: TrainingJob) -> ModelSize:
     whole = _blocks(replace(job, flash_attention=False), _Division())
     in_layer = sum(block.parameters for block in whole.body)
-    flops = (
-        sum(action.flops for block in part for action in block.forward if isinstance(action, MatrixProduct))
-        for part in (whole.body, [whole.head])
+    return ModelSize(
+        parameters=whole.embedding.parameters + whole.repeats * in_layer + whole.head.parameters,
+        layer_flops=sum(block.flops for block in whole.body),
+        head_flops=whole.head.flops,
     )
-    return whole.embedding.parameters + whole.repeats * in_layer + whole.head.parameters, tuple(flops)
 
 
 @lru_cache(maxsize=4096)
@@ -127,7 +138,9 @@ class _TransformerShard:
     """Each block is a norm, which every device of a tensor group repeats, and then work that they split."""
 
     def __init__(self, job: TrainingJob, model: Transformer, division: _Division) -> None:
-        self._job, self._model, self._division = job, model, division
+        self._job = job
+        self._model = model
+        self._division = division
         self._traits = model.traits
         self._item = job.item_bytes
         self._tokens = division.micro_batch * job.sequence
@@ -236,7 +249,7 @@ class _TransformerShard:
         router = MatrixProduct(self._held // model.hidden, model.hidden, model.experts)
         sort = ElementPass(routed, tensors=2, cycles=2)
         holders = RankAxis("expert", division.expert)
-        swap = PlannedCollective(holders, "all_to_all", routed * self._item, "all_to_all")
+        swap = PlannedCollective(holders, "all_to_all", routed * self._item, opposite="all_to_all")
         forward = (self._norm(), router, sort, swap, *network, swap, sort, self._residual())
         block = self._around(forward, matrices, experts * widened, stored + 2 * routed * self._item)
         gates = model.hidden * model.experts
@@ -246,7 +259,8 @@ class _TransformerShard:
 
     def _head(self) -> ModelBlock:
         model, division = self._model, self._division
-        tokens, unsplit = self._tokens, self._norm_parameters
+        tokens = self._tokens
+        unsplit = self._norm_parameters
         parameters = 0 if model.tied and not division.pipelined else self._words * model.hidden
         forward: list[Action] = [self._norm(), self._enter(self._whole)]
         if self._traits.masked:
@@ -257,17 +271,19 @@ class _TransformerShard:
         logits = tokens * self._words
         forward += [
             MatrixProduct(tokens, model.hidden, self._words),
-            ElementPass(logits, tensors=2 * _FLOAT32 / self._item, cycles=32),  # The loss, in float32.
-            *[PlannedCollective(self._tensor_group, "all_reduce", tokens * _FLOAT32)] * _LOSS_REDUCTIONS,
+            ElementPass(logits, tensors=2 * FLOAT32_BYTES / self._item, cycles=32),  # The loss, in float32.
         ]
-        stored = 2 * self._held * self._item + logits * _FLOAT32
+        reduction = PlannedCollective(self._tensor_group, "all_reduce", tokens * FLOAT32_BYTES)
+        forward += [reduction] * _LOSS_REDUCTIONS
+        stored = 2 * self._held * self._item + logits * FLOAT32_BYTES
         return ModelBlock(parameters + unsplit, tuple(forward), stored, unsplit=unsplit)
 
     def _around(
         self, forward: tuple[Action, ...], matrices: int, split_biases: int, stored: int
     ) -> ModelBlock:
         """A block, with what its norm and its residual connection add to the figures of its split work."""
-        split, unsplit = matrices, self._norm_parameters
+        split = matrices
+        unsplit = self._norm_parameters
         if self._traits.biases:
             split += split_biases
             unsplit += self._model.hidden
@@ -282,13 +298,11 @@ class _TransformerShard:
 
     def _enter(self, elements: int) -> PlannedCollective:
         """Before split work. Each device needs the whole input, and finds a part of its gradient."""
-        forward, backward = ("all_gather", "reduce_scatter") if self._is_scattered else ("", "all_reduce")
-        return PlannedCollective(self._tensor_group, forward, elements * self._item, backward)
+        nbytes = elements * self._item
+        if self._division.sequence_parallel:
+            return PlannedCollective(self._tensor_group, "all_gather", nbytes, opposite="reduce_scatter")
+        return PlannedCollective(self._tensor_group, "", nbytes, opposite="all_reduce")
 
     def _leave(self, elements: int) -> PlannedCollective:
         """After split work, whose partial results are summed. It mirrors `_enter`."""
         return self._enter(elements).gradient()[0]
-
-    @property
-    def _is_scattered(self) -> bool:
-        return self._division.sequence_parallel

@@ -11,6 +11,7 @@ from gclsim.training.blocks import ModelBlock
 from gclsim.training.grid import DeviceGrid
 from gclsim.training.job import TrainingJob
 from gclsim.training.kernels import PlannedCollective
+from gclsim.training.layouts import ParallelLayout
 from gclsim.training.work import StepWork, Timed, timed_pass
 
 __all__ = ["bounds_for"]
@@ -77,7 +78,13 @@ def _pipeline_seconds(work: StepWork, transit: np.ndarray, busy: np.ndarray, sen
 
 def _pass_seconds(work: StepWork) -> tuple[np.ndarray, np.ndarray, float]:
     """Of each chunk's forward and backward passes, and of a message from one stage to the next."""
-    job, layout, stages = work.job, work.layout, work.stages
+    return _pass_seconds_of(work.job, work.layout._replace(zero=0, streaming_optimiser=False))
+
+
+@lru_cache(maxsize=4096)  # Layouts that differ only in where their state lies share these.
+def _pass_seconds_of(job: TrainingJob, layout: ParallelLayout) -> tuple[np.ndarray, np.ndarray, float]:
+    work = StepWork(job, layout)
+    stages = work.stages
     forward = stages.total(lambda block: _seconds(work, timed_pass(job, block, False)))
     backward = stages.total(lambda block: _seconds(work, timed_pass(job, block, True)))
     if layout.pipeline == 1:

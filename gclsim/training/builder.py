@@ -13,14 +13,16 @@ from gclsim.training.pipelines import PipelineSchedule, StagePass
 from gclsim.training.work import StepWork, Timed, timed_pass
 from gclsim.workloads.workload import Workload
 from gclsim_core.limits import check_limit
-from gclsim_core.timeline.operations import MAIN_STREAM, RankGroups, WorkloadOperation
-from gclsim_core.timeline.prices import Communication, FixedTime
+from gclsim_core.timeline.operations import MAIN_STREAM, WorkloadOperation
+from gclsim_core.timeline.prices import BARRIER, Communication
 from gclsim_core.units import ceil_div
 
-__all__ = ["RACKS", "STREAMING", "build_step", "kind_of"]
+__all__ = ["HOST_WORK", "RACKS", "STREAMING", "build_step", "kind_of"]
 
-RACKS, STREAMING = "crossing racks", "streaming memory"
-"""The names of what is neither compute nor a collective, besides "host"."""
+# The names of the operations that are neither compute nor communication.
+HOST_WORK = "host"
+RACKS = "crossing racks"
+STREAMING = "streaming memory"
 
 _MOST_PASSES = 2_000_000  # Outside loops. A pass is a few operations.
 _DATA_STREAM = "data"
@@ -44,7 +46,8 @@ class _StepBuilder:
 
     def __init__(self, work: StepWork, every_collective: bool) -> None:
         job, layout = work.job, work.layout
-        self._work, self._every_collective = work, every_collective
+        self._work = work
+        self._every_collective = every_collective
         self._schedule = PipelineSchedule.of(layout)
         self._grid = grid = work.grid
         self._workload = workload = Workload(job.system.num_ipus)
@@ -88,10 +91,11 @@ class _StepBuilder:
         if self._schedule.name == "grouped" and self._schedule.stages > 1:
             # Poplar's exchange between stages joins all the IPUs of a replica.
             ends = [self._joined(stage) for stage in self._stages]
-            barrier = self._workload.join(FixedTime(), self._replicas(), after=ends, name="pipeline barrier")
+            barrier = self._workload.join(BARRIER, self._replicas(), after=ends, name="pipeline barrier")
             self._next = [[barrier] for _ in self._stages]
 
     def _add_pass(self, one: StagePass) -> None:
+        """It goes block by block only if weights are gathered, or gradients reduced, along the way."""
         work, stage = self._work, one.stage
         blocks = work.stages.blocks_in(one.chunk)
         if one.backward:
@@ -112,6 +116,7 @@ class _StepBuilder:
                 awaited[stage] += self._start(stage, work.reductions([block]))
 
     def _send_on(self, one: StagePass) -> None:
+        """Send a pass's result to the stage that holds the next chunk, if there is one."""
         neighbour = one.chunk - 1 if one.backward else one.chunk + 1
         if not 0 <= neighbour < len(self._work.stages.chunks):
             return
@@ -129,6 +134,7 @@ class _StepBuilder:
         (self._next if is_needed_now else self._next_tick)[receiver].append(sent)
 
     def _add_updates(self) -> None:
+        """Add the end of the step: the last sums of gradients, the optimiser's update and the host's work."""
         work = self._work
         for stage in self._stages:
             self._next[stage] += self._update[stage]
@@ -144,15 +150,17 @@ class _StepBuilder:
                 after=[self._joined(0), self._joined(-1)],
                 name="pipeline all_reduce of the tied embedding",
             )
-            self._next[0], self._next[-1] = [summed], [summed]
+            self._next[0] = [summed]
+            self._next[-1] = [summed]
         for stage in self._stages:
             self._wait(stage, work.streaming_seconds(stage), STREAMING)
             self._run(
                 stage, [work.update_seconds(stage), *map(self._ready, work.after_update(stage))], "update"
             )
-            self._wait(stage, work.job.rates.host_seconds, "host")
+            self._wait(stage, work.job.rates.host_seconds, HOST_WORK)
 
     def _prepare(self, blocks: tuple[ModelBlock, ...], backward: bool, arrives: bool) -> list[_Ready]:
+        """A pass through some blocks. With `arrives`, it first takes in what another stage has sent."""
         key = blocks, backward, arrives
         if key not in self._prepared:
             timed = self._work.on_arrival() if arrives else []
@@ -163,6 +171,7 @@ class _StepBuilder:
         return self._prepared[key]
 
     def _folded(self, timed: Sequence[Timed]) -> list[_Ready]:
+        """All the compute as one action, and then a series for the collectives of each axis."""
         folded: list[_Ready] = [float(sum(each for each in timed if isinstance(each, float)))]
         counts = Counter(each for each in timed if isinstance(each, PlannedCollective))
         for axis in dict.fromkeys(each.axis for each in counts):
@@ -182,12 +191,12 @@ class _StepBuilder:
         return self._calls[planned]
 
     def _run(self, stage: int, actions: Iterable[_Ready], name: str = "") -> None:
-        """One after another."""
+        """Add actions that the stage takes one after another."""
         for action in actions:
             self._next[stage] = [self._add(stage, action, name, MAIN_STREAM)]
 
     def _start(self, stage: int, collectives: Iterable[PlannedCollective]) -> list[int]:
-        """Beside whatever the stage does next."""
+        """Add collectives that run beside whatever the stage does next."""
         return [self._add(stage, self._ready(each), "", _DATA_STREAM) for each in collectives]
 
     def _gather(self, stage: int, blocks: list[ModelBlock]) -> list[int]:
@@ -197,7 +206,7 @@ class _StepBuilder:
         after = self._next[stage]
         if isinstance(action, tuple):
             communication, axis, name = action
-            groups: RankGroups = self._groups(axis, stage)
+            groups = self._groups(axis, stage)
             return self._workload.join(communication, groups, after=after, stream=stream, name=name)
         return self._workload.compute(action, self._ranks[stage], after=after, name=name)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from gclsim.training.job import TrainingJob
 from gclsim.training.kernels import ElementPass, Kernel, MatrixProduct, MeasuredTime
-from gclsim_core.units import ceil_div, format_seconds
+from gclsim_core.units import ceil_div
 from topology import System
 
-__all__ = ["compute_assumption", "kernel_seconds"]
+__all__ = ["kernel_seconds"]
 
 _MEMORY_PROPORTION = 0.15  # Of a tile, for a product's temporaries. Assumed: weights need most of the rest.
 
@@ -23,17 +23,6 @@ def kernel_seconds(job: TrainingJob, kernel: Kernel) -> float:
     else:
         seconds = _on_gpu(job, kernel)
     return seconds * job.compute_scale
-
-
-def compute_assumption(job: TrainingJob) -> str:
-    rates = job.rates
-    if job.on_ipus:
-        return "Compute is timed by our PopLibs plans and estimates, which err on the quick side."
-    return (
-        f"Products run at {rates.product_efficiency:.0%} of {job.peak_flops / 1e12:.4g} TFLOP/s and memory "
-        f"at {rates.memory_efficiency:.0%} of its rate, and a kernel adds "
-        f"{format_seconds(rates.kernel_seconds)} (fitted to GPT models on A100s)."
-    )
 
 
 def _on_gpu(job: TrainingJob, kernel: MatrixProduct | ElementPass) -> float:
@@ -67,7 +56,8 @@ def _ipu_cycles(system: System, item_bytes: int, kernel: MatrixProduct | Element
     from poplibs_core.poplin.tile_work import Problem
     from poplibs_core.poputil.estimate import tile_cycles
 
-    target, item = Target.from_system(system, 1), HALF if item_bytes == HALF.size else FLOAT
+    target = Target.from_system(system, 1)
+    item = HALF if item_bytes == HALF.size else FLOAT
     if isinstance(kernel, MatrixProduct):
         params = ConvParams(item, kernel.m, (), (), kernel.k, kernel.n, kernel.groups)
         problem = Problem(params, item, rates_of(target, item))
@@ -76,6 +66,5 @@ def _ipu_cycles(system: System, item_bytes: int, kernel: MatrixProduct | Element
         return (smallest if is_too_large else plan(problem, _MEMORY_PROPORTION)).cycles
     on_a_tile = ceil_div(kernel.elements, target.num_tiles)
     exchange = on_a_tile * item_bytes / target.exchange_bytes_per_cycle  # One operand lies elsewhere.
-    return (
-        target.sync_cycles + exchange + float(tile_cycles(target, item, np.array(on_a_tile), kernel.cycles))
-    )
+    arithmetic = float(tile_cycles(target, item, np.array(on_a_tile), kernel.cycles))
+    return target.sync_cycles + exchange + arithmetic

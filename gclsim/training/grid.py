@@ -61,7 +61,10 @@ class DeviceGrid:
         return _call(self.job, collective, nbytes, axis.size, width)
 
     def settled(self, axis: RankAxis, communication: CollectiveCall) -> CollectiveCall:
-        """By the method that the first stage gets. Where all stages lie alike, that saves choosing again."""
+        """The call with the method that the first stage gets, if all stages lie alike.
+
+        That saves choosing a method again for each stage.
+        """
         system = self.job.system
         if self.job.on_ipus or self.pipeline == 1 or system.fit or system.slowed or system.failed_links:
             return communication

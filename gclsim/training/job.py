@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from gcl.calls.options import MethodLike
 from gclsim.training.fitted import FittedRates
 from gclsim.training.models import Model
 from topology import System
 
-__all__ = ["ITEM_BYTES", "TrainingJob"]
+__all__ = ["FLOAT32_BYTES", "ITEM_BYTES", "TrainingJob"]
 
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
-_FLOAT32 = 4  # bytes
+FLOAT32_BYTES = ITEM_BYTES["float32"]
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingJob:
-    """It compares by identity, so that what is cached for it is quick to find."""
+    """The checked arguments of `plan`. It compares by identity, which makes it a quick key for caches."""
 
     model: Model
     system: System
@@ -25,8 +25,8 @@ class TrainingJob:
     """Tokens in a sample, or 0 if that is not known."""
     dtype: str
     flash_attention: bool
-    method: Any
-    """For every collective that it does, or None."""
+    method: MethodLike
+    """The one to use for every collective that it can do, or None for the system's own."""
     compute_scale: float
     rates: FittedRates
     products_at_peak: bool = False
@@ -53,13 +53,13 @@ class TrainingJob:
     @cached_property
     def gradient_bytes(self) -> int:
         """Of one accumulated gradient. An IPU rounds stochastically, and so can sum in 16 bits."""
-        return self.item_bytes if self.on_ipus else _FLOAT32
+        return self.item_bytes if self.on_ipus else FLOAT32_BYTES
 
     @cached_property
     def optimiser_bytes(self) -> int:
         """For one weight: Adam's two moments, and off a POD a float32 copy of a 16-bit weight."""
-        has_copy = self.item_bytes < _FLOAT32 and not self.on_ipus
-        return 3 * _FLOAT32 if has_copy else 2 * _FLOAT32
+        has_copy = self.item_bytes < FLOAT32_BYTES and not self.on_ipus
+        return 3 * FLOAT32_BYTES if has_copy else 2 * FLOAT32_BYTES
 
     @cached_property
     def peak_flops(self) -> float:

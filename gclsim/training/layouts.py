@@ -18,7 +18,7 @@ RECOMPUTE = ("none", "selective", "full")
 SCHEDULES = ("1f1b", "interleaved", "gpipe", "grouped")
 _ZERO_STAGES = (0, 1, 2, 3)
 _SIZES = ("tensor", "pipeline", "expert", "micro_batch", "interleave")
-"""In an order in which those before each one settle what it may be."""
+"""The values that each may take depend only on the ones before it."""
 
 Choices = Mapping[str, Any]
 
@@ -106,13 +106,12 @@ def usual_layout(job: TrainingJob, given: Choices) -> ParallelLayout:
 def every_layout(job: TrainingJob, given: Choices) -> Iterator[ParallelLayout]:
     """Each layout with these choices, less those that differ only in what has no effect."""
     for sizes in _every_division(job, given, _SIZES):
+        can_split_tokens = sizes["tensor"] > 1 and job.sequence % sizes["tensor"] == 0
         options = {
             "zero": _ZERO_STAGES if _shards(job, sizes) > 1 else (0,),
             "recompute": ("none", "full") if job.flash_attention else RECOMPUTE,
-            "sequence_parallel": (False, True) if job.sequence % sizes["tensor"] == 0 else (False,),
+            "sequence_parallel": (False, True) if can_split_tokens else (False,),
         }
-        if sizes["tensor"] == 1:
-            options["sequence_parallel"] = (False,)
         varied = {name: values for name, values in options.items() if name not in given}
         for values in product(*varied.values()):
             yield _completed(job, {**sizes, **dict(zip(varied, values, strict=True))})
@@ -130,16 +129,18 @@ def _every_division(job: TrainingJob, chosen: Choices, names: tuple[str, ...]) -
 def _allowed(job: TrainingJob, name: str, chosen: Choices) -> tuple[list[int], str]:
     """The values that one size may take, given those before it, and what they have to divide."""
     model, system = job.model, job.system
-    place = f"a rack of {system.name}" if job.racks > 1 else system.name
-    devices = f"the {counted(job.rack_size, system.device.word)} of {place}"
-    widest = job.rack_size
-    if job.on_ipus and widest.bit_count() > 1:
-        widest = math.gcd(widest, 2 ** widest.bit_length())
-        devices += " into replicas of 1, 2, 4, 8 ..."
     if name == "micro_batch":
         return _micro_batches(job, chosen)
     if not isinstance(model, Transformer):
         return [1], "a model that is known only by its time"
+    if name == "interleave":
+        return _interleavings(job, model, chosen)
+    place = f"a rack of {system.name}" if job.racks > 1 else system.name
+    devices = f"the {counted(job.rack_size, system.device.word)} of {place}"
+    widest = job.rack_size  # The most devices that one replica may have.
+    if job.on_ipus and widest.bit_count() > 1:
+        widest = math.gcd(widest, 2 ** widest.bit_length())
+        devices += " into replicas of 1, 2, 4, 8 ..."
     if name == "tensor":
         sizes = [widest, model.kv_heads, model.feed_forward]
         heads = counted(model.kv_heads, "key-value head" if model.kv_heads < model.heads else "head")
@@ -150,15 +151,11 @@ def _allowed(job: TrainingJob, name: str, chosen: Choices) -> tuple[list[int], s
         return _divisors(math.gcd(*sizes)), f"all of: {', '.join(divided)}"
     if name == "pipeline":
         lengths = [each for each in _divisors(widest // chosen["tensor"]) if each <= model.layers]
-        return (
-            lengths,
-            f"{devices} at tensor {chosen['tensor']} into at most {counted(model.layers, 'stage')}",
-        )
-    if name == "expert":
-        shards = _shards(job, chosen)
-        divided = [counted(model.experts, "expert"), f"{counted(shards, 'replica')} on {place}"]
-        return _divisors(math.gcd(model.experts, shards)), " and ".join(divided)
-    return _interleavings(job, model, chosen)
+        stages = counted(model.layers, "stage")
+        return lengths, f"{devices} at tensor {chosen['tensor']} into at most {stages}"
+    shards = _shards(job, chosen)
+    divided = [counted(model.experts, "expert"), f"{counted(shards, 'replica')} on {place}"]
+    return _divisors(math.gcd(model.experts, shards)), " and ".join(divided)
 
 
 def _micro_batches(job: TrainingJob, chosen: Choices) -> tuple[list[int], str]:
@@ -179,12 +176,12 @@ def _micro_batches(job: TrainingJob, chosen: Choices) -> tuple[list[int], str]:
 def _interleavings(job: TrainingJob, model: Transformer, chosen: Choices) -> tuple[list[int], str]:
     stages = chosen["pipeline"]
     micro_batches = job.batch // _replicas(job, chosen) // chosen["micro_batch"]
+    ways = [1]
     if stages == 1:
-        ways, divided = [1], "a model with no pipeline"
+        divided = "a model with no pipeline"
     elif chosen.get("schedule") == "gpipe":
-        ways, divided = [1], "a GPipe pipeline"
+        divided = "a GPipe pipeline"
     elif micro_batches % stages:
-        ways = [1]
         divided = f"a pipeline whose {stages} stages do not divide its micro-batches ({micro_batches})"
     else:
         ways = [1] if model.layers % stages else _divisors(model.layers // stages)

@@ -1,5 +1,6 @@
 """What the fullest device holds."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,34 +41,30 @@ class MemoryUse(NamedTuple):
 
 def memory_of(job: TrainingJob, layout: ParallelLayout) -> MemoryUse:
     stages = PipelineStages.of(job, layout)
-    whole = stages.total(lambda block: block.parameters).sum(axis=0)
     shard = shard_parameters(stages, layout)
-    weights = gradients = whole
+    weights = gradients = stages.parameters
     if layout.zero >= 2:
-        one_block = stages.largest(lambda block: block.parameters)
-        gradients = np.minimum(shard + one_block, whole)
-        if layout.zero == 3:
-            weights = np.minimum(shard + _GATHERED_BLOCKS * one_block, whole)
-    stored = PipelineSchedule.of(layout).in_flight() * stages.total(lambda block: block.stored)
-    parts = np.array(
-        [
-            weights * job.item_bytes,
-            gradients * job.gradient_bytes,
-            shard * (0 if layout.streaming_optimiser else job.optimiser_bytes),
-            stored.sum(axis=0) + stages.largest(lambda block: block.transient),
-        ]
-    )
+        gradients = np.minimum(shard + stages.largest_block, stages.parameters)
+    if layout.zero == 3:
+        weights = np.minimum(shard + _GATHERED_BLOCKS * stages.largest_block, stages.parameters)
+    state = shard * (0 if layout.streaming_optimiser else job.optimiser_bytes)
+    activations = _activation_bytes(stages, PipelineSchedule.of(layout))
+    parts = np.array([weights * job.item_bytes, gradients * job.gradient_bytes, state, activations])
     fullest = int(parts.sum(axis=0).argmax())
+    chip = job.system.chip
+    reserve = round(IPU_RESERVE * chip.tiles * chip.bytes_per_tile) if job.on_ipus else 0
     capacity = round(min(job.system.device.memory, 2**63))
-    reserve = (
-        round(IPU_RESERVE * job.system.chip.tiles * job.system.chip.bytes_per_tile) if job.on_ipus else 0
-    )
     return MemoryUse._make([fullest, *map(round, parts[:, fullest].tolist()), reserve, capacity])
 
 
 def shard_parameters(stages: PipelineStages, layout: ParallelLayout) -> np.ndarray:
     """By stage, the parameters that one device updates. An expert has fewer holders to share it."""
     if not layout.zero:
-        return stages.total(lambda block: block.parameters).sum(axis=0)
-    weighted = stages.total(lambda block: block.parameters + block.in_experts * (layout.expert - 1))
-    return weighted.sum(axis=0) / layout.shards
+        return stages.parameters
+    return (stages.parameters + stages.expert_parameters * (layout.expert - 1)) / layout.shards
+
+
+@lru_cache(maxsize=64)  # A search asks for the same under each stage of ZeRO in turn.
+def _activation_bytes(stages: PipelineStages, schedule: PipelineSchedule) -> np.ndarray:
+    """By stage, at its peak."""
+    return (schedule.in_flight() * stages.stored_bytes).sum(axis=0) + stages.transient_bytes

@@ -8,13 +8,13 @@ pass number t - lag, if it has such passes. The schedules differ only in the lag
 import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gclsim.training.blocks import ModelBlock, ModelBlocks, blocks_of, parameters_and_flops
+from gclsim.training.blocks import ModelBlock, ModelBlocks, blocks_of, model_size
 from gclsim.training.job import TrainingJob
 from gclsim.training.layouts import ParallelLayout
 
@@ -25,21 +25,43 @@ _EMBEDDING_LOAD = 0.01  # In blocks. It has no arithmetic, but its stage should 
 
 @dataclass(frozen=True, eq=False)
 class PipelineStages:
+    """A model's blocks, dealt out to the stages. A stage's *turn* is which of its chunks is meant."""
+
     blocks: ModelBlocks
     chunks: tuple[tuple[int, ...], ...]
     """In the model's order, each chunk's blocks as places in `blocks.distinct`."""
     counts: np.ndarray
     """By [turn, stage, place]: how many of each block a stage's chunks hold."""
 
-    @classmethod
-    def of(cls, job: TrainingJob, layout: ParallelLayout) -> "PipelineStages":
-        blocks = blocks_of(job, layout)
-        layer_flops, head_flops = parameters_and_flops(job)[1]
-        head_load = len(blocks.body) * head_flops / layer_flops if layer_flops else 0.0
-        return cls(
-            blocks,
-            *_balanced(layout.pipeline, layout.interleave, len(blocks.body), blocks.repeats, head_load),
-        )
+    @staticmethod
+    def of(job: TrainingJob, layout: ParallelLayout) -> "PipelineStages":
+        """Layouts that hold the same blocks in the same places share one, and so what it has worked out."""
+        return _stages(job, blocks_of(job, layout), layout.pipeline, layout.interleave)
+
+    @cached_property
+    def parameters(self) -> np.ndarray:
+        """By stage, those that each of its devices holds."""
+        return self.total(lambda block: block.parameters).sum(axis=0)
+
+    @cached_property
+    def expert_parameters(self) -> np.ndarray:
+        """By stage, how many of those are in experts."""
+        return self.total(lambda block: block.in_experts).sum(axis=0)
+
+    @cached_property
+    def largest_block(self) -> np.ndarray:
+        """By stage, the parameters of its largest block."""
+        return self._largest(lambda block: block.parameters)
+
+    @cached_property
+    def stored_bytes(self) -> np.ndarray:
+        """By [turn, stage], the activations that a chunk keeps for each micro-batch."""
+        return self.total(lambda block: block.stored)
+
+    @cached_property
+    def transient_bytes(self) -> np.ndarray:
+        """By stage, the most activations that a block needs only while it runs."""
+        return self._largest(lambda block: block.transient)
 
     def blocks_in(self, chunk: int) -> list[ModelBlock]:
         distinct = self.blocks.distinct
@@ -49,26 +71,37 @@ class PipelineStages:
         """By [turn, stage]: a figure's sum over each chunk's blocks."""
         return self.counts @ [float(figure(block)) for block in self.blocks.distinct]
 
-    def largest(self, figure: Callable[[ModelBlock], float]) -> np.ndarray:
-        """By stage."""
-        figures = [float(figure(block)) for block in self.blocks.distinct]
-        return np.where(self.counts.any(axis=0), figures, 0.0).max(axis=1)
-
     def at_end(self, end: int, figure: Callable[[ModelBlock], float]) -> np.ndarray:
         """By [turn, stage]: a figure of each chunk's first block (0) or its last (-1)."""
         figures = np.array([float(figure(block)) for block in self.blocks.distinct])
         return figures[[chunk[end] for chunk in self.chunks]].reshape(self.counts.shape[:2])
 
     def layers(self) -> list[float]:
-        """By stage."""
+        """By stage, how many it holds."""
         return (self.counts[:, :, 1:-1].sum(axis=(0, 2)) / len(self.blocks.body)).tolist()
+
+    def _largest(self, figure: Callable[[ModelBlock], float]) -> np.ndarray:
+        figures = [float(figure(block)) for block in self.blocks.distinct]
+        return np.where(self.counts.any(axis=0), figures, 0.0).max(axis=1)
+
+
+@lru_cache(maxsize=4096)
+def _stages(job: TrainingJob, blocks: ModelBlocks, stages: int, interleave: int) -> PipelineStages:
+    size = model_size(job)
+    head_load = len(blocks.body) * size.head_flops / size.layer_flops if size.layer_flops else 0.0
+    chunks, counts = _balanced(stages, interleave, len(blocks.body), blocks.repeats, head_load)
+    return PipelineStages(blocks, chunks, counts)
 
 
 @lru_cache(maxsize=1024)
 def _balanced(
     stages: int, interleave: int, in_body: int, repeats: int, head_load: float
 ) -> tuple[tuple[tuple[int, ...], ...], np.ndarray]:
-    """Each block goes to the chunk that has least so far. Of equals the later, which stores for less long."""
+    """The `chunks` and `counts` that spread the work most evenly. A load is counted in blocks.
+
+    Each block goes to the chunk that has least so far. A tie goes to the later chunk, because that keeps
+    its activations for less long.
+    """
     count = stages * interleave
     loads = [0.0] * count
     loads[0] += _EMBEDDING_LOAD

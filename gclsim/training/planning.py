@@ -110,7 +110,8 @@ def plan(
     >>> step.layout.data, step.layout.accumulation, step.fits, round(step.seconds, 2)
     (8, 96, True, 0.65)
     """
-    found, place = find_model(model), topology.system(system)
+    found = find_model(model)
+    place = topology.system(system)
     check_limit(whole_number("the batch", batch), _LARGEST_BATCH, "samples in a batch", "use fewer")
     if sequence is None and isinstance(found, Transformer):
         raise InputError(f"give the sequence length (--sequence): the tokens in each sample for {found.name}")

@@ -11,6 +11,7 @@ from gclsim.training.memory import MemoryUse, memory_of
 from gclsim.training.step import LayoutRanking, RankedLayout, TrainingStep, simulate_step
 from gclsim.training.work import StepWork
 from gclsim_core.errors import InputError
+from gclsim_core.timeline.garbage import without_garbage_collection
 
 __all__ = ["placed_state", "search_layouts"]
 
@@ -24,7 +25,10 @@ _EFFORT_OF_A_LAYOUT = 1_000  # To price its collectives.
 def placed_state(
     job: TrainingJob, layout: ParallelLayout, given: Choices
 ) -> tuple[ParallelLayout, MemoryUse]:
-    """With its memory. Unless told, an IPU that is short of room streams its optimiser's state."""
+    """The layout and its memory, once it is settled where the optimiser's state lies.
+
+    Unless `given` says otherwise, an IPU that is short of room keeps that state in streaming memory.
+    """
     memory = memory_of(job, layout)
     if job.on_ipus and not memory.fits and "streaming_optimiser" not in given:
         layout = layout._replace(streaming_optimiser=True)
@@ -32,6 +36,7 @@ def placed_state(
     return layout, memory
 
 
+@without_garbage_collection()
 def search_layouts(job: TrainingJob, given: Choices) -> TrainingStep:
     """The quickest layout that fits, with the ranking. If none fits, the one that needs least memory.
 
@@ -47,7 +52,7 @@ def search_layouts(job: TrainingJob, given: Choices) -> TrainingStep:
         return replace(simulate_step(job, layout), ranking=LayoutRanking((), len(candidates), 0, math.inf))
 
     bounds = bounds_for(job)
-    queue = [(0.0, 0, layout) for layout, _ in fitting]
+    queue = [(0.0, 0, layout) for layout, _ in fitting]  # With its bound, and how many have been tried on it.
     heapq.heapify(queue)
     timed: list[RankedLayout] = []
     best: TrainingStep | None = None

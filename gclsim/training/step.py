@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from gclsim.training.blocks import parameters_and_flops
-from gclsim.training.builder import RACKS, STREAMING, build_step, kind_of
-from gclsim.training.compute import compute_assumption
+from gclsim.training.assumptions import assumptions_of, device_assumptions
+from gclsim.training.blocks import model_size
+from gclsim.training.builder import HOST_WORK, RACKS, STREAMING, build_step, kind_of
 from gclsim.training.job import TrainingJob
 from gclsim.training.layouts import ParallelLayout
-from gclsim.training.memory import IPU_RESERVE, MemoryUse, memory_of
+from gclsim.training.memory import MemoryUse, memory_of
 from gclsim.training.models import Transformer
 from gclsim.training.pipelines import PipelineStages
 from gclsim.training.work import StepWork
@@ -21,12 +21,16 @@ from gclsim.workloads.workload import Workload
 from gclsim_core.tables import Displayed, Table
 from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.operations import HOST
-from gclsim_core.units import counted, format_rate, format_seconds, format_size
+from gclsim_core.units import counted, format_seconds, format_size
 
 __all__ = ["LayoutRanking", "RankedLayout", "TrainingStep", "simulate_step"]
 
+_LONG_RUN = 8  # So many stages in a row with equal layers are written as a product.
+
 
 class RankedLayout(NamedTuple):
+    """A layout that a search simulated, with its step's time and the bytes on its fullest device."""
+
     layout: ParallelLayout
     seconds: float
     memory: int
@@ -39,7 +43,7 @@ class LayoutRanking(NamedTuple):
     considered: int
     fitting: int
     untimed_bound: float
-    """Seconds that no layout beats of those that fit and were not simulated."""
+    """Each layout that fits but was not simulated takes at least so many seconds."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +75,7 @@ class TrainingStep(Displayed):
     @property
     def parameters(self) -> int:
         """How many the model has."""
-        return parameters_and_flops(self.job)[0]
+        return model_size(self.job).parameters
 
     @property
     def samples_per_second(self) -> float:
@@ -87,15 +91,16 @@ class TrainingStep(Displayed):
         job = self.job
         if not isinstance(job.model, Transformer):
             return None
-        layer, head = parameters_and_flops(job)[1]
-        flops = 3 * (job.model.layers * layer + head)  # The backward pass has two products for each one.
+        size = model_size(job)
+        forward = job.model.layers * size.layer_flops + size.head_flops
+        flops = 3 * forward  # The backward pass has two products for each one.
         return flops * self.samples_per_second / (job.peak_flops * job.system.num_ipus)
 
     @cached_property
     def split(self) -> dict[str, float]:
         """Where the mean device's time goes. The parts add up to `seconds`."""
         simulation = self.simulation
-        waits = dict.fromkeys((STREAMING, RACKS, "host"), 0.0)
+        waits = dict.fromkeys((STREAMING, RACKS, HOST_WORK), 0.0)
         for operation in simulation.workload.operations:
             if operation.kind is HOST:
                 waits[operation.name] += operation.cost / self.layout.pipeline
@@ -169,7 +174,7 @@ class TrainingStep(Displayed):
             f"{word}, which has {format_size(memory.capacity)}."
         )
         note = f"Its largest part is {format_size(nbytes)} of {part.replace('_', ' ')}. It is timed anyway."
-        return [Table((), [], title, note)]
+        return [Table((), [], title, "\n".join([note, *device_assumptions(self.job)]))]
 
     def _facts(self) -> Table:
         job = self.job
@@ -185,12 +190,7 @@ class TrainingStep(Displayed):
             ["layout", str(self.layout)],
         ]
         if self.layout.pipeline > 1:
-            layers = groupby(PipelineStages.of(job, self.layout).layers())
-            runs = [(f"{count:g}", len(list(stages))) for count, stages in layers]
-            spelt = [
-                ", ".join([count] * times) if times < 8 else f"{times} x {count}" for count, times in runs
-            ]
-            rows.append(["layers by stage", ", ".join(spelt)])
+            rows.append(["layers by stage", _with_runs(PipelineStages.of(job, self.layout).layers())])
         rows.append(["throughput", f"{throughput} a second"])
         if self.utilisation is not None:
             rows.append(["utilisation", f"{self.utilisation:.1%} of peak"])
@@ -238,50 +238,19 @@ class TrainingStep(Displayed):
 
 def simulate_step(job: TrainingJob, layout: ParallelLayout) -> TrainingStep:
     with without_garbage_collection():
-        # A late device is late for each collective, so then they cannot go as a series.
+        # A late device is late for each collective, so then they cannot be merged into a series.
         workload = build_step(StepWork(job, layout), every_collective=bool(job.system.late))
-    workload.notes += _assumptions(job, layout)
+    workload.notes += assumptions_of(job, layout)
     return TrainingStep(job, layout, memory_of(job, layout), simulate(workload, job.system))
 
 
-def _assumptions(job: TrainingJob, layout: ParallelLayout) -> list[str]:
-    model, rates = job.model, job.rates
-    if isinstance(model, Transformer):
-        notes = [compute_assumption(job)]
-        if job.flash_attention:
-            notes.append(
-                "Attention is one kernel, which stores no scores. No measurement has checked its time."
-            )
-        if model.experts > 1:
-            notes.append("Tokens are routed evenly among the experts.")
-    else:
-        notes = ["The backward pass takes two thirds of the measured time. Activations are not counted."]
-    if job.compute_scale != 1:
-        notes.append(f"Compute takes {job.compute_scale:g} times as long as that.")
-    notes.append(
-        f"The host adds {format_seconds(rates.host_seconds)} to a step (fitted to ResNet-50 on Mk2 PODs)."
-    )
-    if job.on_ipus and layout.pipeline > 1:
-        notes.append(
-            f"A stage spends {rates.boundary_cycles:.3g} cycles on each byte that another sends it "
-            "(fitted to BERT-Large on POD16 and POD64)."
-        )
-    if job.racks > 1:
-        notes.append(
-            f"Each doubling of the racks adds {rates.rack_share:.1%} of the compute, besides the collectives "
-            "(fitted to BERT-Large on POD128)."
-        )
-    if layout.streaming_optimiser:
-        from poplar_core.programs.host_copies import HOST_RATE
-
-        notes.append(f"Each IPU reads and writes streaming memory at {format_rate(HOST_RATE)}.")
-    notes.append(
-        f"A weight takes {job.item_bytes} bytes, its gradient {job.gradient_bytes} and the optimiser's state "
-        f"{job.optimiser_bytes}. Gradients are sent as {job.dtype}."
-    )
-    if job.on_ipus:
-        notes.append(f"Code and temporaries take {IPU_RESERVE:.0%} of an IPU's memory.")
-    return notes
+def _with_runs(counts: list[float]) -> str:
+    """For example "2.5, 8 x 3, 2, 2"."""
+    parts = []
+    for count, run in groupby(counts):
+        spelt = [f"{count:g}" for _ in run]
+        parts += [f"{len(spelt)} x {count:g}"] if len(spelt) >= _LONG_RUN else spelt
+    return ", ".join(parts)
 
 
 def _figure(value: float) -> str:

@@ -46,7 +46,8 @@ class StepWork:
     """All that a layout's step is made of, which the workload orders and the search's bound adds up."""
 
     def __init__(self, job: TrainingJob, layout: ParallelLayout) -> None:
-        self.job, self.layout = job, layout
+        self.job = job
+        self.layout = layout
         self.stages = PipelineStages.of(job, layout)
         self.grid = DeviceGrid(job, layout.tensor, layout.pipeline)
         self.reduces_every_pass = layout.zero >= 2 and layout.shards > 1

@@ -3,14 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from gclsim_core.errors import InputError
 from gclsim_core.tables import Table
 from gclsim_core.timeline.operations import spell_ranks
+from gclsim_core.timeline.prices import Members
 from gclsim_core.timeline.result import Simulation, span_of
-from gclsim_core.timeline.summary import path_table
+from gclsim_core.timeline.summary import path_table, time_split
 from gclsim_core.timeline.trace import Span, Timeline
 from gclsim_core.units import counted, format_seconds
 from topology import System
@@ -83,39 +85,22 @@ def write_report(
 
 
 def operation_table(simulation: Simulation) -> Table:
-    """Times are in seconds. Ranks that do the same share a row."""
-    operations, spelt = simulation.workload.operations, {}
-    critical = {
-        (interval.operation, interval.groups, interval.start) for interval in simulation.critical_path
-    }
+    """A row for each interval, with its times in seconds. Ranks that do the same share a row."""
+    operations = simulation.workload.operations
+    critical = {(one.operation, one.groups, one.start) for one in simulation.critical_path}
+    spelt = cache(_spelt_groups)
     rows = []
-    for interval in simulation.intervals():
-        number, name, kind, groups, stream, start, end, alone, method = interval
-        if id(groups) not in spelt:
-            joint = ">" if kind == "transfer" else " "
-            spelt[id(groups)] = groups, "; ".join(joint.join(map(str, group)) for group in groups)
-        nbytes = (
-            operations[number].cost.nbytes if number is not None and operations[number].communicates else None
-        )
-        is_critical = (number, groups, start) in critical
-        rows.append(
-            [
-                number,
-                name,
-                kind,
-                spelt[id(groups)][1],
-                stream,
-                nbytes,
-                method,
-                start,
-                end,
-                end - start,
-                alone,
-                int(is_critical),
-            ]
-        )
+    for number, name, kind, groups, stream, start, end, alone, method in simulation.intervals():
+        operation = None if number is None else operations[number]
+        nbytes = operation.cost.nbytes if operation and operation.communicates else None
+        what = [number, name, kind, spelt(groups, ">" if kind == "transfer" else " "), stream, nbytes, method]
+        rows.append([*what, start, end, end - start, alone, int((number, groups, start) in critical)])
     columns = "operation name kind ranks stream bytes method start end seconds seconds_alone critical"
     return Table(columns.split(), rows)
+
+
+def _spelt_groups(groups: Members, joint: str) -> str:
+    return "; ".join(joint.join(map(str, group)) for group in groups)
 
 
 def _timeline_view(simulation: Simulation) -> "viz.TimelineView":
@@ -155,7 +140,7 @@ def _path_bar(simulation: Simulation) -> "viz.TimeBars":
 
 
 def _rank_bars(simulation: Simulation) -> "viz.TimeBars":
-    """With many ranks that differ, those that compute longest and shortest."""
+    """A bar for each set of ranks. If there are too many, those that compute longest and shortest."""
     import viz
 
     cohorts = list(simulation.cohorts.members)
@@ -167,11 +152,7 @@ def _rank_bars(simulation: Simulation) -> "viz.TimeBars":
         cohorts.sort(key=lambda ranks: -simulation.compute[ranks[0]])
         del cohorts[_MOST_RANK_ROWS // 2 : -_MOST_RANK_ROWS // 2]
         caption += f" These are the {_MOST_RANK_ROWS:,} rows with the most compute and the least."
-    split = {
-        "compute": simulation.compute,
-        "exposed communication": simulation.exposed_communication,
-        "idle": simulation.idle,
-    }
+    split = time_split(simulation)
     rows = [
         (spell_ranks(ranks), {part: times.item(ranks[0]) for part, times in split.items()})
         for ranks in cohorts

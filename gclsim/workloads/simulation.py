@@ -86,37 +86,38 @@ class _Pricer:
     def __init__(
         self, placement: Placement, method: MethodLike, astra: str | os.PathLike[str] | AstraSystem | None
     ) -> None:
-        self.system, self._width = placement.system, placement.ipus_per_replica
+        self.system = system = placement.system
+        self._width = placement.ipus_per_replica
         self.notes: dict[str, None] = {}
         self._method = None if method is None else method_from(method)
         self._astra = None
-        if (system := placement.system).fit:
+        if system.fit:
             self._note(f"{system.name} was fitted to {system.fit}. Any other traffic goes beyond its logs.")
         if astra is not None:
             from gclsim.workloads.astra.settings import AstraSystem
 
             self._astra = astra = astra if isinstance(astra, AstraSystem) else AstraSystem.read(astra)
             if astra.roofline and astra.peak and astra.memory_rate:
-                self.system = self.system.with_parameters(
-                    half_flops=astra.peak, memory_rate=astra.memory_rate
-                )
+                self.system = system.with_parameters(half_flops=astra.peak, memory_rate=astra.memory_rate)
             if astra.unused_keys:
                 self._note(f"These keys of {astra.name} had no effect: {', '.join(astra.unused_keys)}.")
 
     def price(self, communication: Communication, groups: Members) -> Price:
         if not isinstance(communication, CollectiveCall):
             return communication.price(self.system, groups)
-        label = communication.call.collective.label
+        collective = communication.call.collective
+        label = collective.label
+        astra = self._astra if self._astra and collective in self._astra.algorithms else None
         if self._method is not None:
             if chosen := communication.by(self._method):
-                if self._astra and communication.collective in self._astra.algorithms:
-                    self._note(f"The method that was asked for replaces {self._astra.name}'s {label}.")
+                if astra:
+                    self._note(f"The method that was asked for replaces {astra.name}'s {label}.")
                 return chosen.price(self.system, groups)
             self._note(f"The method that was asked for does no {label}, so it was not used there.")
-        if self._astra and communication.collective in self._astra.algorithms:
+        if astra:
             from gclsim.workloads.astra.pricing import astra_price
 
-            return astra_price(self._astra, communication, self.system, groups, self._width)
+            return astra_price(astra, communication, self.system, groups, self._width)
         if self._astra:
             self._note(f"{self._astra.name} names no algorithm for {label}, so the system's own is used.")
         return communication.price(self.system, groups)

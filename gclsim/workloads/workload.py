@@ -1,6 +1,7 @@
 """Describing a job by hand."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from gcl.prediction import Size, sized_call
 from gclsim_core.errors import InputError
 from gclsim_core.timeline.graph import After, OperationGraph, Ranks
 from gclsim_core.timeline.operations import MAIN_STREAM, RankGroups
-from gclsim_core.timeline.prices import FixedTime
+from gclsim_core.timeline.prices import BARRIER
 from gclsim_core.units import parse_size
 from poplar_core.options import Options
 
@@ -92,17 +93,15 @@ class Workload(OperationGraph):
             members = self.rank_groups(groups)
         else:
             raise InputError("give groups, or else ranks and group, but not both")
-        key = collective, size, members, group, method, dtype, op, root, options, wire, accumulator
-        try:
+        how: dict[str, Any] = {"method": method, "op": op, "root": root, "options": options}
+        how |= {"wire": wire, "accumulator": accumulator}
+        key = collective, size, dtype, members, group, *how.values()
+        described = None
+        with suppress(TypeError):  # A list of sizes or a dictionary of options cannot be in a key.
             described = self._calls.get(key)
-        except TypeError:  # A list of sizes or a dictionary of options.
-            described, key = None, None  # type: ignore[assignment]
         if described is None:
-            how = {"method": method, "op": op, "root": root, "options": options}
-            described = self._described(
-                collective, size, dtype, members, group, wire=wire, accumulator=accumulator, **how
-            )
-            if key is not None:
+            described = self._described(collective, size, dtype, members, group, **how)
+            with suppress(TypeError):
                 self._calls[key] = described
         return self.join(*described, after=after, stream=stream, name=name)
 
@@ -131,15 +130,14 @@ class Workload(OperationGraph):
             nbytes = _parsed_size(size)
         else:
             nbytes = size if type(size) is int and 0 <= size < 2**63 else parse_size(size)
-        return self.transfer(
-            Message(nbytes, self.devices_per_rank), pairs, after=after, stream=stream, name=name
-        )
+        message = Message(nbytes, self.devices_per_rank)
+        return self.transfer(message, pairs, after=after, stream=stream, name=name)
 
     def barrier(
         self, ranks: Ranks = None, *, after: After = (), stream: str = MAIN_STREAM, name: str = ""
     ) -> int:
         """Add a point at which some ranks wait for each other. It takes no time of its own."""
-        return self.join(FixedTime(), self.rank_set(ranks), after=after, stream=stream, name=name)
+        return self.join(BARRIER, self.rank_set(ranks), after=after, stream=stream, name=name)
 
     def _described(
         self, collective: Any, size: Size, dtype: DTypeLike, members: RankGroups, group: Any, **how: Any

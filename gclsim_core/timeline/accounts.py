@@ -22,9 +22,10 @@ class Accounts(NamedTuple):
 
 
 def accounts_of(history: History, operations: list[WorkloadOperation], cohorts: int) -> Accounts:
-    # The simulator's own tasks have negative numbers, and so find the padding.
+    # The simulator's own tasks are numbered -1 and -2. They index the two extra entries, and count as waits.
     kinds = np.array([operation.kind for operation in operations] + [WAIT, WAIT], np.int8)
-    compute, exposed, exposures = np.zeros(cohorts), np.zeros(cohorts), []
+    compute, exposed = np.zeros((2, cohorts))
+    exposures = []
     for run, weight in _weights(history).items():
         one = _accounts_of_run(run, kinds, cohorts)
         compute += weight * one.compute
@@ -52,6 +53,7 @@ def _accounts_of_run(run: SegmentRun, kinds: np.ndarray, cohorts: int) -> Accoun
     communicating = np.concatenate([communicates, -communicates])[order].cumsum()
     exposed = np.where((communicating > 0) & (computing == 0), gaps, 0.0)
 
+    # A communication's share is the growth of this running total between its start and its end.
     shares = exposed / np.maximum(communicating, 1)
     before = np.empty(len(order))
     before[order] = shares.cumsum() - shares

@@ -34,7 +34,8 @@ class Lane:
     """The ranks that share a program, and those of its steps that are waiting to join the graph."""
 
     def __init__(self, ranks: RankGroups, program: RankProgram) -> None:
-        self.ranks, self.program = ranks, program
+        self.ranks = ranks
+        self.program = program
         self.size = len(ranks.groups[0])
         self.clear()
 
@@ -71,7 +72,7 @@ class Lane:
 
 @dataclass(eq=False)
 class Channel:
-    """Groups or pairs, with a tag. Its parties' first calls match, and then their second, and so on."""
+    """Groups or pairs, with a tag. The first calls that its lanes make on it match, then the second, etc."""
 
     ranks: RankGroups
     tag: Hashable

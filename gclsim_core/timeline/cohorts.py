@@ -1,7 +1,8 @@
 """Ranks that nothing in a workload tells apart form a cohort, which is simulated once.
 
-This is colour refinement. Every operation splits the ranks into those in it and the rest. Then groups
-with different cohorts in them split their members, until nothing changes.
+Cohorts are found by colour refinement, in which a colour is a cohort so far. Every operation splits the ranks
+into those in it and the rest. Then groups with different colours in them split their members, until nothing
+changes.
 """
 
 from collections.abc import Iterable, Mapping

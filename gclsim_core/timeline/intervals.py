@@ -8,14 +8,14 @@ import numpy as np
 from gclsim_core.timeline.cohorts import Cohorts
 from gclsim_core.timeline.events import NO_CAUSE
 from gclsim_core.timeline.history import History, SegmentRun, SkippedPasses
-from gclsim_core.timeline.operations import WAIT, WorkloadOperation
+from gclsim_core.timeline.operations import WAIT, OperationKind, WorkloadOperation
 from gclsim_core.timeline.prices import Members, Price
 from gclsim_core.timeline.segments import FENCE, LATENESS
 from gclsim_core.units import counted
 
 __all__ = ["IntervalReader", "TimedInterval"]
 
-_KIND_NAMES = ["compute", "host", "collective", "transfer", "wait"]
+_KIND_NAMES = [kind.name.lower() for kind in OperationKind]
 
 
 class TimedInterval(NamedTuple):
@@ -25,7 +25,7 @@ class TimedInterval(NamedTuple):
     """Its number in the workload. None for a late device's delay, and for the skipped passes of a loop."""
     name: str
     kind: str
-    """compute, host, collective or transfer; or else late or loop."""
+    """One of "compute", "host", "collective", "transfer", "late" and "loop"."""
     groups: Members
     """The ranks of each group, or the (source, destination) pairs of a transfer."""
     stream: str
@@ -54,8 +54,10 @@ class IntervalReader:
         cohorts: Cohorts,
         streams: list[tuple[int, str]],
     ) -> None:
-        self._history, self._operations = history, operations
-        self._cohorts, self._streams = cohorts, streams
+        self._history = history
+        self._operations = operations
+        self._cohorts = cohorts
+        self._streams = streams
 
     def on_streams(self) -> Iterator[tuple[TimedInterval, list[tuple[int, str]]]]:
         """Every interval in listed order, with the (cohort, stream) of each place where it ran."""
@@ -72,7 +74,8 @@ class IntervalReader:
     def critical_path(self, last_cohort: int) -> list[TimedInterval]:
         """Walk back from a cohort's end. Each task started when its cause ended."""
         path: list[TimedInterval] = []
-        position, cohort = len(self._history) - 1, last_cohort
+        position = len(self._history) - 1
+        cohort = last_cohort
         task: int | None = None
         while position >= 0:
             item = self._history[position]
@@ -91,12 +94,14 @@ class IntervalReader:
                 if causes[task] == NO_CAUSE:
                     break
                 task = causes[task]
-            if task in item.sources:
+            if task in item.sources:  # The chain began at a gate for a task of an earlier run.
                 source, task = item.sources[task]
                 while self._history[position] is not source:
                     position -= 1
-            elif item.times.starts[task] > 0:
-                position, cohort, task = position - 1, item.segment.instances[task].cohorts[0], None
+            elif item.times.starts[task] > 0:  # It began when a cohort entered this run.
+                position -= 1
+                cohort = item.segment.instances[task].cohorts[0]
+                task = None
             else:
                 break
         return path[::-1]
@@ -117,9 +122,8 @@ class IntervalReader:
         start, end = run.times.starts.item(task), run.times.ends.item(task)
         cost: Any = united.get(task, segment.costs[task])
         if number == LATENESS:
-            return TimedInterval(
-                None, "late", "late", groups, self._places(run, task)[0][1], start, end, cost
-            )
+            _, stream = self._places(run, task)[0]
+            return TimedInterval(None, "late", "late", groups, stream, start, end, cost)
         operation = self._operations[number]
         stream = self._places(run, task)[0][1] if operation.entries else operation.stream
         alone, method = (cost.seconds, cost.method) if isinstance(cost, Price) else (cost, "")
@@ -129,9 +133,8 @@ class IntervalReader:
     def _skipped(self, skipped: SkippedPasses, cohort: int) -> TimedInterval:
         start, end = skipped.before.item(cohort), skipped.after.item(cohort)
         name = counted(skipped.passes, "more pass", "more passes") + " of a loop"
-        return TimedInterval(
-            None, name, "loop", self._cohorts.alone(cohort).groups, "loop", start, end, end - start
-        )
+        groups = self._cohorts.alone(cohort).groups
+        return TimedInterval(None, name, "loop", groups, "loop", start, end, end - start)
 
 
 def _united_prices(run: SegmentRun) -> dict[int, Price]:

@@ -5,6 +5,7 @@ that is possible. What can never be listed is a deadlock.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -24,22 +25,28 @@ class _Progress:
     """How far the listing of a lane has got."""
 
     def __init__(self, lane: Lane) -> None:
-        self.lane, self.steps, self.dependencies = lane, lane.steps, lane.dependencies
+        self.lane = lane
+        self.steps = lane.steps
+        self.dependencies = lane.dependencies
         self.numbers = [_UNLISTED] * len(lane.steps)
-        self.meetings: dict[int, _Meeting] = {}
+        """By step, the operation that it has become."""
+        self.matches: dict[int, _Match] = {}
         self.cursor = 0
+        """The next step in the lane's own order."""
         self.waiting: dict[int, list[int]] = {}
         """For an unlisted step, the later ones to try again when it is listed."""
         self.blocked_by: dict[int, int] = {}
+        """For a step that could not be listed, the earlier one that it is waiting for."""
         self.holders: dict[str, int] = {}
         """By stream, a collective that the cursor has had to leave behind."""
 
 
 Place = tuple[_Progress, int]
+"""A lane, and the position of a step in it."""
 
 
 @dataclass(eq=False, slots=True)
-class _Meeting:
+class _Match:
     """The steps that make one collective or one transfer."""
 
     channel: Channel
@@ -53,7 +60,7 @@ class _Meeting:
 def list_operations(graph: OperationGraph, lanes: list[Lane], naming: Naming, holding_streams: bool) -> None:
     """Add the steps that the lanes hold to the graph."""
     lister = _Lister(graph, [_Progress(lane) for lane in lanes if lane.steps], naming, holding_streams)
-    lister.match()
+    lister.match_all()
     lister.list_all()
     check_limit(len(graph), MAX_OPERATIONS, "operations", "use fewer")
 
@@ -62,13 +69,15 @@ class _Lister:
     def __init__(
         self, graph: OperationGraph, lanes: list[_Progress], naming: Naming, holding_streams: bool
     ) -> None:
-        self._operations, self._lanes = graph.operations, lanes
-        self._naming, self._holding_streams = naming, holding_streams
+        self._operations = graph.operations
+        self._lanes = lanes
+        self._naming = naming
+        self._holding_streams = holding_streams
         self._to_try: deque[Place] = deque((progress, 0) for progress in lanes)
 
-    def match(self) -> None:
-        """Put each step that communicates in a meeting, and check that every meeting is whole."""
-        meetings: dict[Channel, list[_Meeting]] = {}
+    def match_all(self) -> None:
+        """Match the steps that communicate, and check that no member is missing or disagrees."""
+        matches: dict[Channel, list[_Match]] = {}
         for progress in self._lanes:
             calls: dict[tuple[Channel, bool], int] = {}
             for position, step in enumerate(progress.steps):
@@ -78,14 +87,14 @@ class _Lister:
                 turn = calls[channel, receives] = calls.get((channel, receives), -1) + 1
                 if not turn:
                     self._check_membership(channel, (progress, position), receives)
-                in_order = meetings.setdefault(channel, [])
+                in_order = matches.setdefault(channel, [])
                 if turn == len(in_order):
-                    in_order.append(_Meeting(channel))
-                meeting = progress.meetings[position] = in_order[turn]
-                (meeting.receivers if receives else meeting.starters).append((progress, position))
-        for in_order in meetings.values():
-            for turn, meeting in enumerate(in_order):
-                self._check_whole(meeting, turn)
+                    in_order.append(_Match(channel))
+                match = progress.matches[position] = in_order[turn]
+                (match.receivers if receives else match.starters).append((progress, position))
+        for in_order in matches.values():
+            for turn, match in enumerate(in_order):
+                self._check_whole(match, turn)
 
     def list_all(self) -> None:
         unfinished = self._lanes
@@ -126,42 +135,38 @@ class _Lister:
         step = progress.steps[position]
         after = _numbers_before(progress, position)
         if step.groups:
-            meeting = progress.meetings[position]
+            match = progress.matches[position]
             if step.kind is not WAIT:
-                meeting.arrived += 1
-                if meeting.arrived == len(meeting.starters):
-                    self._list_meeting(meeting)
+                match.arrived += 1
+                if match.arrived == len(match.starters):
+                    self._list_match(match)
                 return
-            if meeting.number == _UNLISTED:
-                meeting.waiting.append((progress, position))
+            if match.number == _UNLISTED:
+                match.waiting.append((progress, position))
                 return
-            after += (meeting.number,)
+            after += (match.number,)
         cost = 0.0 if step.kind is WAIT else step.cost
         self._operations.append(
             WorkloadOperation(step.kind, cost, progress.lane.ranks, step.stream, after, step.name)
         )
         self._listed(progress, position)
 
-    def _list_meeting(self, meeting: _Meeting) -> None:
-        entries = tuple(
-            [
-                Entry(
-                    progress.lane.ranks, progress.steps[position].stream, _numbers_before(progress, position)
-                )
-                for progress, position in meeting.starters
-            ]
-        )
-        step = _step_at(meeting.starters[0])
+    def _list_match(self, match: _Match) -> None:
+        entries = [
+            Entry(progress.lane.ranks, progress.steps[position].stream, _numbers_before(progress, position))
+            for progress, position in match.starters
+        ]
+        step = _step_at(match.starters[0])
         _, stream, after = entries[0]
-        differing = entries if len(entries) > 1 else ()
-        meeting.number = len(self._operations)
-        ranks = meeting.channel.ranks
+        differing = tuple(entries) if len(entries) > 1 else ()
+        match.number = len(self._operations)
+        ranks = match.channel.ranks
         self._operations.append(
             WorkloadOperation(step.kind, step.cost, ranks, stream, after, step.name, differing)
         )
-        for place in meeting.starters:
+        for place in match.starters:
             self._listed(*place)
-        self._to_try += meeting.waiting
+        self._to_try += match.waiting
 
     def _listed(self, progress: _Progress, position: int) -> None:
         progress.numbers[position] = len(self._operations) - 1
@@ -188,22 +193,22 @@ class _Lister:
                 f"{self._name(place, outsider)} is between {everyone}, where it has no such part"
             )
 
-    def _check_whole(self, meeting: _Meeting, turn: int) -> None:
-        channel, first = meeting.channel, (meeting.starters or meeting.receivers)[0]
-        if len(meeting.starters) < len(channel.starters):
-            absent = _absent(channel.starters, meeting.starters)
+    def _check_whole(self, match: _Match, turn: int) -> None:
+        channel, first = match.channel, (match.starters or match.receivers)[0]
+        if len(match.starters) < len(channel.starters):
+            absent = _absent(channel.starters, match.starters)
             what = "send" if channel.ranks.are_pairs else "collective"
             raise MatchError(f"{self._name(first)} waits for ever: {_too_few(absent, turn, what, channel)}")
-        if len(meeting.receivers) < len(channel.receivers):
-            absent = _absent(channel.receivers, meeting.receivers)
+        if len(match.receivers) < len(channel.receivers):
+            absent = _absent(channel.receivers, match.receivers)
             raise MatchError(
                 f"{self._name(first)} is never received: {_too_few(absent, turn, 'receive', channel)}"
             )
         agreed = _step_at(first).cost
-        for other in meeting.starters:
+        for other in match.starters:
             if (cost := _step_at(other).cost) is not agreed and cost != agreed:
                 self._report_mismatch(first, other, _difference(agreed, cost))
-        for other in meeting.receivers:
+        for other in match.receivers:
             if (nbytes := _step_at(other).cost) is not None and nbytes != agreed.nbytes:
                 self._report_mismatch(first, other, f"{agreed.nbytes:,} bytes against {nbytes:,}")
 
@@ -219,7 +224,7 @@ class _Lister:
             if position in progress.blocked_by:
                 place = progress, progress.blocked_by[position]
             else:
-                starters = progress.meetings[position].starters
+                starters = progress.matches[position].starters
                 place = next(other for other in starters if other[1] in other[0].blocked_by)
         cycle = list(visited)[visited[place] :]
         waits = [
@@ -240,7 +245,7 @@ def _numbers_before(progress: _Progress, position: int) -> tuple[int, ...]:
     return tuple([progress.numbers[earlier] for earlier in progress.dependencies[position]])
 
 
-def _absent(parties: Any, present: list[Place]) -> int:
+def _absent(parties: Mapping[Lane, list[int]], present: list[Place]) -> int:
     came = {progress.lane for progress, _ in present}
     return next(ranks[0] for lane, ranks in parties.items() if lane not in came)
 
@@ -250,8 +255,11 @@ def _too_few(rank: int, calls: int, what: str, channel: Channel) -> str:
     if not channel.ranks.are_pairs:
         group = next(group for group in channel.ranks.groups if rank in group)
         return f"rank {rank} has {has} among {spell_ranks(group)}"
-    source, destination = next(pair for pair in channel.ranks.groups if pair[what == "receive"] == rank)
-    peer = f"from rank {source}" if what == "receive" else f"to rank {destination}"
+    pairs = channel.ranks.groups
+    if what == "receive":
+        peer = next(f"from rank {source}" for source, destination in pairs if destination == rank)
+    else:
+        peer = next(f"to rank {destination}" for source, destination in pairs if source == rank)
     return f"rank {rank} has {has} {peer} with tag {channel.tag!r}"
 
 

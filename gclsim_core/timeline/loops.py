@@ -42,52 +42,63 @@ class Nest(NamedTuple):
     passes: int
     items: list["range | Nest"]
 
+    def total(self, figure: Callable[[int], int]) -> int:
+        """The sum over all its passes of a figure for each operation's number."""
+        in_one_pass = sum(
+            sum(map(figure, item)) if isinstance(item, range) else item.total(figure) for item in self.items
+        )
+        return self.passes * in_one_pass
+
 
 def outline_of(maker: TaskMaker, notes: list[str]) -> Outline:
     """A graph's tasks, cut into segments at its long loops."""
-    graph = maker.graph
-    passes_may_meet = bool(graph.loops) and _strangers_share_links(maker)
-    allowance = _UNROLLED_FOR_SHARING if passes_may_meet and not graph.passes_keep_apart else 0
+    return _Outliner(maker, notes).outline(nested(maker.graph))
 
-    def tasks_in(item: range | Nest) -> int:
-        if isinstance(item, range):
-            return sum(len(maker.spread(graph.operations[number]).instances) for number in item)
-        return item.passes * sum(map(tasks_in, item.items))
 
-    def unroll(item: range | Nest) -> None:
-        if isinstance(item, range):
-            maker.add(item)
-            return
-        for _ in range(item.passes):
-            maker.fence()
-            for inner in item.items:
-                unroll(inner)
-        maker.fence()
+class _Outliner:
+    def __init__(self, maker: TaskMaker, notes: list[str]) -> None:
+        self._maker = maker
+        self._notes = notes
+        self._passes_may_meet = bool(maker.graph.loops) and _strangers_share_links(maker)
+        needs_unrolling = self._passes_may_meet and not maker.graph.passes_keep_apart
+        self._allowance = _UNROLLED_FOR_SHARING if needs_unrolling else 0
 
-    def outline(items: list[range | Nest]) -> Outline:
+    def outline(self, loop: Nest) -> Outline:
+        """Of one pass."""
+        parts = [*self._add(loop.items), self._maker.close()]
+        return [part for part in parts if isinstance(part, LongLoop) or len(part)]
+
+    def _add(self, items: list[range | Nest]) -> Outline:
         """What comes after the last long loop is left in the maker's open segment."""
-        nonlocal allowance
-        made: Outline = []
+        parts: Outline = []
         for item in items:
             if isinstance(item, range):
-                unroll(item)
-            elif (size := tasks_in(item)) <= max(_SHORT_LOOP, allowance):
-                allowance -= size
-                unroll(item)
+                self._maker.add(item)
+            elif (size := item.total(self._tasks_of)) <= max(_SHORT_LOOP, self._allowance):
+                self._allowance -= size
+                self._unroll(item)
             elif item.passes == 1:  # It may have long loops inside it.
-                maker.fence()
-                made += outline(item.items)
-                maker.fence()
+                self._maker.fence()
+                parts += self._add(item.items)
+                self._maker.fence()
             else:
-                made += [maker.close(), LongLoop(item.passes, closed_outline(item.items))]
-                if passes_may_meet:
-                    notes.append(PASSES_APART)
-        return made
+                parts += [self._maker.close(), LongLoop(item.passes, self.outline(item))]
+                if self._passes_may_meet:
+                    self._notes.append(PASSES_APART)
+        return parts
 
-    def closed_outline(items: list[range | Nest]) -> Outline:
-        return [part for part in (*outline(items), maker.close()) if len(part)]
+    def _unroll(self, loop: Nest) -> None:
+        for _ in range(loop.passes):
+            self._maker.fence()
+            for item in loop.items:
+                if isinstance(item, range):
+                    self._maker.add(item)
+                else:
+                    self._unroll(item)
+        self._maker.fence()
 
-    return closed_outline(nested(graph).items)
+    def _tasks_of(self, number: int) -> int:
+        return len(self._maker.spread(self._maker.graph.operations[number]).instances)
 
 
 def nested(graph: OperationGraph) -> Nest:

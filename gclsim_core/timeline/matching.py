@@ -15,7 +15,7 @@ from gclsim_core.timeline.programs import ProgramLoop, ProgramStep, RankProgram
 __all__ = ["MatchError", "match"]
 
 _MOST_PEELS = 16  # Loops that are still out of step after losing so many passes are unrolled whole.
-_FENCE = None
+_FENCE = None  # In a queue, where a pass of an unrolled loop starts or ends.
 
 Graph = TypeVar("Graph", bound=OperationGraph)
 Item = ProgramStep | ProgramLoop | None
@@ -57,7 +57,9 @@ class _Matcher:
     def __init__(
         self, graph: OperationGraph, programs: Sequence[RankProgram], naming: Naming, holding_streams: bool
     ) -> None:
-        self._graph, self._naming, self._holding_streams = graph, naming, holding_streams
+        self._graph = graph
+        self._naming = naming
+        self._holding_streams = holding_streams
         self._checked: dict[tuple[int, bool], RankGroups] = {}
         self._channels: dict[tuple[RankGroups, Hashable], Channel] = {}
         by_identity: dict[int, list[int]] = {}
@@ -75,7 +77,11 @@ class _Matcher:
             channel.starters, channel.receivers = parties[channel.ranks]
 
     def add(self, programs: Sequence[RankProgram]) -> None:
-        """Add a program for each lane, which together leave no call unanswered."""
+        """Add a program for each lane, which together leave no call unanswered.
+
+        Loops stay loops if the lanes reach them with all their calls answered, and answer each other's in
+        every pass. Otherwise a pass is *peeled* off the front of some, to see whether that lines them up.
+        """
         queues: dict[Lane, deque[Item]] = dict(zip(self.lanes, map(deque, programs), strict=True))
         peels = 0
         while loops := self._advance_to_loops(queues):
@@ -95,6 +101,7 @@ class _Matcher:
         self._list_pending()
 
     def _advance_to_loops(self, queues: dict[Lane, deque[Item]]) -> dict[Lane, ProgramLoop]:
+        """Give each lane its steps up to its next loop, and return those loops."""
         loops = {}
         for lane, queue in queues.items():
             while queue:

@@ -1,6 +1,7 @@
 """The things that take simulated time, and the ranks that do them."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -45,7 +46,10 @@ COMPUTE, HOST, COLLECTIVE, TRANSFER, WAIT = OperationKind
 
 @dataclass(frozen=True, eq=False)
 class RankGroups:
-    """Ranks that have been checked. A graph makes one of each, so that they compare by identity."""
+    """Groups or (source, destination) pairs of ranks, which have been checked.
+
+    A graph makes only one object for equal groups, so they can be compared by identity.
+    """
 
     groups: Members
     are_pairs: bool = False
@@ -63,7 +67,7 @@ class RankGroups:
 
 
 class Entry(NamedTuple):
-    """How some of an operation's ranks come to it."""
+    """The stream and the dependencies with which some of an operation's ranks come to it."""
 
     ranks: RankGroups
     stream: str
@@ -71,6 +75,8 @@ class Entry(NamedTuple):
 
 
 class WorkloadOperation(NamedTuple):
+    """One entry of a workload. Its number is its place in the workload's list."""
+
     kind: OperationKind
     cost: Any
     """Seconds or a `Workable` for compute, and a `Communication` for a collective or a transfer."""
@@ -106,7 +112,7 @@ def label_of(kind: OperationKind, cost: Any) -> str:
     return f"{cost.collective} of {format_size(cost.nbytes)}" if cost.nbytes else cost.collective
 
 
-def spell_ranks(ranks: Any, noun: str = "rank") -> str:
+def spell_ranks(ranks: Iterable[int], noun: str = "rank") -> str:
     """For example "rank 3" or "ranks 0-7, 9"."""
     ordered = sorted(set(ranks))
     runs: list[list[int]] = []

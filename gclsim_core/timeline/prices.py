@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 __all__ = [
+    "BARRIER",
     "SIGNAL",
     "Communication",
     "FixedTime",
@@ -120,6 +121,9 @@ class FixedTime:
     def price(self, system: Any, groups: Members) -> Price:
         return Price(self.seconds)
 
+
+BARRIER = FixedTime()
+"""As a collective, it only has its members wait for each other."""
 
 SIGNAL = FixedTime(0.0, "signal")
 """As a transfer, it only says that its sender has got so far. It takes no time and no stream."""

@@ -27,7 +27,11 @@ _FIRST_LOOK = 1024  # A record of fewer steps is not searched for repeats.
 
 
 class ProgramStep(NamedTuple):
-    """A TRANSFER is a send. A WAIT with `groups` is a receive, and its `cost` is the bytes or None."""
+    """One call of a rank.
+
+    A send has the kind TRANSFER. A receive is a WAIT with `groups`, and its `cost` is the bytes that it
+    expects, or None for any number.
+    """
 
     kind: OperationKind
     cost: Any
@@ -62,9 +66,9 @@ class Recorder:
         """Steps not yet in `_items`. The last field of each says whether it leaves nothing in flight."""
         self._next_look = _FIRST_LOOK
         self._body: list[tuple[Any, ...]] = []
-        """Of the loop that the calls are following, if any. Then there is no tail."""
+        """The steps that the latest calls have been repeating, if any. While they do, the tail is empty."""
         self._followed = 0
-        """The steps of that loop so far."""
+        """How many calls have repeated the body so far."""
         self._calls = 0
         self._last_blocking = -1
         self._in_flight: set[int] = set()
@@ -145,7 +149,7 @@ class Recorder:
         return (*self._items, ProgramLoop(passes, _steps(self._body)), *_steps(self._body[:begun]))
 
     def take(self, least: int) -> RankProgram:
-        """Hand over what has been recorded and forget it, if that is so many steps and none is in flight."""
+        """Hand over the record and forget it, provided that it has `least` steps and none is in flight."""
         if self._in_flight or len(self._items) + len(self._tail) < least:
             return ()
         program = self.program()
@@ -154,7 +158,9 @@ class Recorder:
         return program
 
     def _restart(self, items: list[ProgramStep | ProgramLoop]) -> None:
-        self._items, self._tail, self._body = items, [], []
+        self._items = items
+        self._tail = []
+        self._body = []
         self._in_flight.clear()
 
     def _add(
@@ -183,7 +189,8 @@ class Recorder:
                 return handle
             passes, begun = divmod(self._followed, len(body))
             self._items.append(ProgramLoop(passes, _steps(body)))
-            self._tail, self._body = body[:begun], []
+            self._tail = body[:begun]
+            self._body = []
         self._tail.append(step)
         if len(self._tail) >= self._next_look:
             self._fold()
@@ -198,8 +205,10 @@ class Recorder:
             self._next_look = 2 * len(tail)
             return
         self._items += _steps(tail[:start])
-        self._body, self._followed = tail[start : start + period], len(tail) - start
-        self._tail, self._next_look = [], _FIRST_LOOK
+        self._body = tail[start : start + period]
+        self._followed = len(tail) - start
+        self._tail = []
+        self._next_look = _FIRST_LOOK
 
 
 def _steps(recorded: list[tuple[Any, ...]]) -> tuple[ProgramStep, ...]:
@@ -208,6 +217,7 @@ def _steps(recorded: list[tuple[Any, ...]]) -> tuple[ProgramStep, ...]:
 
 def closing_repeats(steps: Sequence[Hashable]) -> tuple[int, int]:
     """Where the repeats that fill the second half of `steps` start, and their period. (0, 0) if none do."""
+    # With a number for each distinct step, a search of bytes finds where the second half starts again.
     numbers: dict[Hashable, int] = {}
     spelled = array("q", [numbers.setdefault(step, len(numbers)) for step in steps])
     half = spelled[len(steps) // 2 :]

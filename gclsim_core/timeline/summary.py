@@ -15,14 +15,14 @@ from gclsim_core.units import counted, format_seconds, format_size
 if TYPE_CHECKING:
     from gclsim_core.timeline.result import Simulation
 
-__all__ = ["busiest_links", "dict_of", "longest_on_critical_path", "path_table", "tables_of"]
+__all__ = ["dict_of", "path_table", "tables_of", "time_split"]
 
 _ROWS_PRINTED = 5
 _ROWS_IN_DATA = 100
 
 
 @dataclass
-class PathTotal:
+class _PathTotal:
     """The intervals of the critical path that have one name."""
 
     name: str
@@ -34,12 +34,12 @@ class PathTotal:
     ranks: set[int] = field(default_factory=set)
 
 
-def longest_on_critical_path(simulation: Simulation) -> list[PathTotal]:
-    totals: dict[tuple[str, str], PathTotal] = {}
+def _longest_on_critical_path(simulation: Simulation) -> list[_PathTotal]:
+    totals: dict[tuple[str, str], _PathTotal] = {}
     seen = set()
     for interval in simulation.critical_path:
         key = interval.name, interval.kind
-        total = totals.get(key) or totals.setdefault(key, PathTotal(*key))
+        total = totals.get(key) or totals.setdefault(key, _PathTotal(*key))
         total.count += 1
         total.seconds += interval.seconds
         if (lost := interval.seconds - interval.alone) > 1e-12 * interval.end:
@@ -50,7 +50,7 @@ def longest_on_critical_path(simulation: Simulation) -> list[PathTotal]:
     return sorted((total for total in totals.values() if total.seconds), key=lambda total: -total.seconds)
 
 
-def busiest_links(simulation: Simulation, most: int) -> list[dict[str, Any]]:
+def _busiest_links(simulation: Simulation, most: int) -> list[dict[str, Any]]:
     busy = simulation.link_busy
     order = np.argsort(-busy.astype(np.float32), kind="stable")[:most]  # Links that tie keep their order.
     return [
@@ -64,8 +64,17 @@ def busiest_links(simulation: Simulation, most: int) -> list[dict[str, Any]]:
     ]
 
 
+def time_split(simulation: Simulation) -> dict[str, np.ndarray]:
+    """The parts of each rank's time, by their names."""
+    return {
+        "compute": simulation.compute,
+        "exposed communication": simulation.exposed_communication,
+        "idle": simulation.idle,
+    }
+
+
 def dict_of(simulation: Simulation) -> dict[str, Any]:
-    split = {name: getattr(simulation, name) for name in ("compute", "exposed_communication", "idle")}
+    split = {name.replace(" ", "_"): times for name, times in time_split(simulation).items()}
     return {
         "system": simulation.system.name,
         "ranks": simulation.workload.ranks,
@@ -76,9 +85,9 @@ def dict_of(simulation: Simulation) -> dict[str, Any]:
         "by_rank": {name: times.tolist() for name, times in (split | {"finish": simulation.finish}).items()},
         "critical_path": [
             {"name": total.name, "kind": total.kind, "count": total.count, "seconds": total.seconds}
-            for total in longest_on_critical_path(simulation)[:_ROWS_IN_DATA]
+            for total in _longest_on_critical_path(simulation)[:_ROWS_IN_DATA]
         ],
-        "busiest_links": busiest_links(simulation, _ROWS_IN_DATA),
+        "busiest_links": _busiest_links(simulation, _ROWS_IN_DATA),
         "assumptions": simulation.assumptions,
     }
 
@@ -94,13 +103,8 @@ def _share(seconds: float, simulation: Simulation) -> str:
 
 
 def _split_table(simulation: Simulation) -> Table:
-    split = {
-        "compute": simulation.compute,
-        "exposed communication": simulation.exposed_communication,
-        "idle": simulation.idle,
-    }
     rows = []
-    for name, times in split.items():
+    for name, times in time_split(simulation).items():
         mean, least, most = map(format_seconds, (times.mean(), times.min(), times.max()))
         rows.append([name, mean, _share(times.mean(), simulation), least, most])
     workload = simulation.workload
@@ -123,14 +127,14 @@ def path_table(simulation: Simulation, most: int = _ROWS_PRINTED) -> Table:
             format_seconds(total.sharing) if total.sharing else "-",
             spell_ranks(total.ranks),
         ]
-        for total in longest_on_critical_path(simulation)[:most]
+        for total in _longest_on_critical_path(simulation)[:most]
     ]
     columns = ["operation", "times", "total", "share", "lost to sharing", "on"]
     return Table(columns, rows, "Longest on the critical path")
 
 
 def _link_table(simulation: Simulation) -> Table:
-    links = busiest_links(simulation, _ROWS_PRINTED)
+    links = _busiest_links(simulation, _ROWS_PRINTED)
     rows = [
         [
             link["name"],

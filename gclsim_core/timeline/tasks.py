@@ -135,6 +135,7 @@ class TaskMaker:
         kind, cost, ranks, stream, after, _, entries = operation
         segment, spread = self._segment, self.spread(operation)
         costs: Sequence[float | Price]
+        own_cost: float | Price
         if operation.communicates:
             costs = prices = self.quote(cost, ranks, spread)
         else:
@@ -211,10 +212,10 @@ class TaskMaker:
                 common.append(tasks[0] if segment is self._segment else self._gate_after(segment, tasks[0]))
         return [self._join(common)] if common else [], tuple(others)
 
-    def _joined(self, tasks: list[int]) -> int:
+    def _joined(self, tasks: Sequence[int]) -> int:
         """A task that ends with the last of an operation's."""
         if tasks[0] not in self._joins:
-            self._joins[tasks[0]] = self._join(tasks)
+            self._joins[tasks[0]] = self._join(list(tasks))
         return self._joins[tasks[0]]
 
     def _join(self, tasks: list[int]) -> int:

@@ -2,14 +2,14 @@
 
 import heapq
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gcl.collectives.declarations import Collective
 from gcl.communications import CollectiveCall
-from gclsim.workloads.astra.rounds import rounds_of
-from gclsim.workloads.astra.settings import AstraAlgorithm, AstraSystem
+from gclsim.workloads.astra.rounds import HALVES, RING, AstraAlgorithm
+from gclsim.workloads.astra.settings import AstraSystem
 from gclsim_core.limits import check_limit
 from gclsim_core.timeline.prices import LinkPattern, Members, Price, Stage
 from gclsim_core.units import ceil_div
@@ -20,12 +20,17 @@ __all__ = ["astra_price", "shape_of"]
 
 _MOST_DIRECT_MESSAGES = 2**23
 _MEMORY_PASSES = 3  # A reduction reads two operands and writes one.
+_SUBGROUP = -1  # In place of a dimension's number.
 
 
 class _Dimension(NamedTuple):
     number: int
     lines: np.ndarray
     """A row of ranks for each line."""
+
+    @property
+    def size(self) -> int:
+        return self.lines.shape[1]
 
 
 class _Phase(NamedTuple):
@@ -52,19 +57,19 @@ def astra_price(
     """
     if len(groups[0]) == 1 or not communication.nbytes:
         return Price(0.0)
-    chunks = ceil_div(
-        astra.splits, astra.active_chunks
-    )  # Those in flight together share a dimension's links.
+    whole = communication.call.collective
+    chunks = ceil_div(astra.splits, astra.active_chunks)  # Those in flight together are timed as one.
     nbytes = communication.nbytes / chunks
-    dimensions = _dimensions(astra, communication, system, groups)
     phases = []
-    for collective, dimension in _route(astra, communication.collective, dimensions):
-        algorithm = _algorithm(astra, communication.collective, dimension.number)
-        if algorithm.name == "doubleBinaryTree" and collective != communication.collective:
-            algorithm = AstraAlgorithm("ring")  # A tree cannot do the halves of an all-reduce.
+    for collective, dimension in _route(astra, whole, _dimensions(astra, communication, system, groups)):
+        algorithm = _algorithm(astra, whole, dimension.number)
+        if collective != whole and not algorithm.serves(collective):
+            algorithm = RING  # A tree cannot do the halves of an all-reduce.
         phases.append(_phase(astra, algorithm, collective, nbytes, dimension, system, width))
-        size = dimension.lines.shape[1]
-        nbytes *= {"all_gather": size, "reduce_scatter": 1 / size}.get(collective, 1)
+        if collective.gathers:
+            nbytes *= dimension.size
+        elif collective.scatters:
+            nbytes /= dimension.size
     if chunks == 1 or len(phases) == 1:
         stages = [Stage(chunks * phase.seconds, _pattern([phase]), chunks) for phase in phases]
     else:
@@ -76,14 +81,15 @@ def astra_price(
 def _dimensions(
     astra: AstraSystem, communication: CollectiveCall, system: System, groups: Members
 ) -> list[_Dimension]:
-    """A subgroup is one line, in the order listed. It is numbered -1."""
-    shape, rows = shape_of(system), np.array(groups)
+    """Those that a collective goes through. A subgroup is one line, in the order listed."""
+    shape = shape_of(system)
+    rows = np.array(groups)
     involved = getattr(communication, "dimensions", range(len(shape)) if len(groups) == 1 else None)
-    if astra.algorithms[communication.collective][0].flat or len(shape) == 1:
+    if astra.algorithms[communication.call.collective][0].flat or len(shape) == 1:
         return [_Dimension(0, rows)]
     if involved is None or rows.size < math.prod(shape):
         is_everyone = len(groups[0]) == communication.call.placement.replicas
-        return [_Dimension(0 if is_everyone else -1, rows)]
+        return [_Dimension(0 if is_everyone else _SUBGROUP, rows)]
     grid = np.arange(rows.size).reshape(shape, order="F")
     return [
         _Dimension(number, np.moveaxis(grid, number, -1).reshape(-1, shape[number]))
@@ -93,31 +99,27 @@ def _dimensions(
 
 
 def _route(
-    astra: AstraSystem, collective: str, dimensions: list[_Dimension]
-) -> Iterator[tuple[str, _Dimension]]:
-    """What is done in each dimension, in turn."""
-    if collective == "all_reduce" and astra.scatters_first:
+    astra: AstraSystem, collective: Collective, dimensions: list[_Dimension]
+) -> list[tuple[Collective, _Dimension]]:
+    """What is done in each dimension, in turn. A gather starts at the last dimension."""
+    if astra.scatters_first and collective in HALVES:
+        scatter, gather = HALVES[collective]
         *inner, last = dimensions
-        yield from (("reduce_scatter", dimension) for dimension in inner)
-        yield collective, last
-        yield from (("all_gather", dimension) for dimension in reversed(inner))
-    else:
-        yield from (
-            (collective, each) for each in (dimensions[::-1] if collective == "all_gather" else dimensions)
-        )
+        return [*_route(astra, scatter, inner), (collective, last), *_route(astra, gather, inner)]
+    return [(collective, each) for each in (dimensions[::-1] if collective.gathers else dimensions)]
 
 
-def _algorithm(astra: AstraSystem, collective: str, dimension: int) -> AstraAlgorithm:
+def _algorithm(astra: AstraSystem, collective: Collective, dimension: int) -> AstraAlgorithm:
     listed = astra.algorithms[collective]
-    if dimension < 0 and len(listed) > 1:
-        return AstraAlgorithm("ring")
+    if dimension == _SUBGROUP and len(listed) > 1:
+        return RING
     return listed[min(dimension, len(listed) - 1)]
 
 
 def _phase(
     astra: AstraSystem,
     algorithm: AstraAlgorithm,
-    collective: str,
+    collective: Collective,
     nbytes: float,
     dimension: _Dimension,
     system: System,
@@ -125,11 +127,12 @@ def _phase(
 ) -> _Phase:
     lines = dimension.lines
     if algorithm.name == "direct":
-        messages = lines.size * (lines.shape[1] - 1) * width
+        messages = lines.size * (dimension.size - 1) * width
         check_limit(messages, _MOST_DIRECT_MESSAGES, "messages", "use ring in place of direct")
-    seconds, message_bytes = astra.endpoint_delay, 0.0
+    seconds = astra.endpoint_delay
+    message_bytes = 0.0
     link_bytes = np.zeros(len(system.links))
-    for senders, receivers, share, reduces, repeats in rounds_of(algorithm, collective, lines.shape[1]):
+    for senders, receivers, share, reduces, repeats in algorithm.rounds(collective, dimension.size):
         sources, destinations = (
             lines[:, places, None] * width + np.arange(width) for places in (senders, receivers)
         )

@@ -4,23 +4,25 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from gcl.collectives.declarations import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER, Collective
+from gclsim.workloads.astra.rounds import ALGORITHMS, AstraAlgorithm
 from gclsim.workloads.json_files import read_json
 from gclsim_core.errors import InputError
 from gclsim_core.names import letters, shown
 from gclsim_core.schema import checked
 
-__all__ = ["AstraAlgorithm", "AstraSystem"]
+__all__ = ["AstraSystem"]
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 _Rate = Annotated[float, msgspec.Meta(ge=1e-9, le=1e30)]
 _Names = Annotated[list[str], msgspec.Meta(min_length=1)]
 
-_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
-_ALGORITHMS = {letters(name): name for name in ("ring", "direct", "halvingDoubling", "doubleBinaryTree")}
+_COLLECTIVES = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL)
+_BY_LETTERS = {letters(name): name for name in ALGORITHMS}
 _ALGORITHM = re.compile(r"(?P<flat>one)?(?P<name>[a-z]+)(?P<window>(?<=direct)[1-9][0-9]{0,5})?")
 
 
@@ -38,20 +40,12 @@ class _SystemFile(msgspec.Struct, rename="kebab"):
     roofline_enabled: bool | int | None = None
 
 
-class AstraAlgorithm(NamedTuple):
-    name: str
-    flat: bool = False
-    """Whether it spans all the dimensions as one."""
-    window: int | None = None
-    """How many messages of `direct` a rank has in flight."""
-
-
 @dataclass(frozen=True)
 class AstraSystem:
-    """In seconds, bytes a second and operations a second."""
+    """What a system file says, with its figures in seconds, bytes a second and operations a second."""
 
     name: str
-    algorithms: Mapping[str, tuple[AstraAlgorithm, ...]]
+    algorithms: Mapping[Collective, tuple[AstraAlgorithm, ...]]
     """By collective, one for each dimension."""
     scatters_first: bool
     """Whether an all-reduce is a reduce-scatter up the dimensions and an all-gather down them."""
@@ -80,31 +74,29 @@ class AstraSystem:
         algorithms = {
             collective: tuple(_algorithm(each, collective) for each in names)
             for collective in _COLLECTIVES
-            if (names := getattr(given, f"{collective}_implementation"))
+            if (names := getattr(given, f"{collective.name}_implementation"))
         }
         if not given.roofline_enabled:
             known.remove("peak-perf")
         return cls(
-            name,
-            algorithms,
-            given.collective_optimization == "localBWAware",
-            given.preferred_dataset_splits,
-            given.active_chunks_per_dimension,
-            given.endpoint_delay * 1e-9,
-            given.local_mem_bw and given.local_mem_bw * 1e9,
-            given.peak_perf and given.peak_perf * 1e12,
-            None if given.roofline_enabled is None else bool(given.roofline_enabled),
-            tuple(key for key in document if key not in known),
+            name=name,
+            algorithms=algorithms,
+            scatters_first=given.collective_optimization == "localBWAware",
+            splits=given.preferred_dataset_splits,
+            active_chunks=given.active_chunks_per_dimension,
+            endpoint_delay=given.endpoint_delay * 1e-9,
+            memory_rate=given.local_mem_bw and given.local_mem_bw * 1e9,
+            peak=given.peak_perf and given.peak_perf * 1e12,
+            roofline=None if given.roofline_enabled is None else bool(given.roofline_enabled),
+            unused_keys=tuple(key for key in document if key not in known),
         )
 
 
-def _algorithm(spelling: str, collective: str) -> AstraAlgorithm:
+def _algorithm(spelling: str, collective: Collective) -> AstraAlgorithm:
     parts = _ALGORITHM.fullmatch(letters(spelling))
-    if not parts or parts["name"] not in _ALGORITHMS:
+    if not parts or parts["name"] not in _BY_LETTERS:
         raise InputError(
-            f"{collective.replace('_', '-')}-implementation: {shown(spelling)} is not one of "
-            f"{', '.join(_ALGORITHMS.values())}"
+            f"{collective.label}-implementation: {shown(spelling)} is not one of {', '.join(ALGORITHMS)}"
         )
-    return AstraAlgorithm(
-        _ALGORITHMS[parts["name"]], bool(parts["flat"]), (parts["window"] and int(parts["window"])) or None
-    )
+    window = int(parts["window"]) if parts["window"] else None
+    return AstraAlgorithm(_BY_LETTERS[parts["name"]], flat=bool(parts["flat"]), window=window)

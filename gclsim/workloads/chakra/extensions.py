@@ -23,6 +23,7 @@ __all__ = [
     "RELAYS",
     "SECONDS",
     "STREAM",
+    "WAIT_KIND",
     "TraceHeader",
     "call_from",
     "spell_call",
@@ -33,9 +34,12 @@ HEADER = "gclsim"
 SECONDS = "gclsim_seconds"
 """The exact time of a compute, or of a communication that we cannot describe."""
 STREAM = "gclsim_stream"
+"""The name of a node's stream. Chakra's own attribute holds only a number."""
 KIND = "gclsim_kind"
-""""wait", "signal", or the name of a communication that Chakra lacks."""
+"""`WAIT_KIND`, or the name of a communication that is stored only as a time, such as "signal"."""
+WAIT_KIND = "wait"
 CALL = "gclsim_call"
+"""A collective's arguments, as `spell_call` writes them."""
 RELAYS = "gclsim_relays"
 """How many of the system's replicas may relay a message, where not all may."""
 FAMILY = "gclsim_family"
@@ -79,19 +83,16 @@ def spell_call(communication: CollectiveCall) -> str | None:
     if isinstance(method, CustomSchedule):
         return None
     options = (option.partition(" (")[0].partition("=") for option in call.settings.in_force)
+    method_name = method.name if isinstance(method, type) else str(method)
     spelt = _SpeltCall(
-        [(list(tensor.shape), str(tensor.dtype)) for tensor in call.tensors],
-        None if call.counts is None else list(call.counts),
-        call.op and call.op.name.lower(),
-        call.root,
-        None
-        if communication.leaves_method_to_system
-        else method.name
-        if isinstance(method, type)
-        else str(method),
-        {name: value for name, _, value in options if name != "method"},
-        None if call.wire is None else str(call.wire),
-        None if call.accumulator is None else str(call.accumulator),
+        tensors=[(list(tensor.shape), str(tensor.dtype)) for tensor in call.tensors],
+        counts=None if call.counts is None else list(call.counts),
+        op=call.op and call.op.name.lower(),
+        root=call.root,
+        method=None if communication.leaves_method_to_system else method_name,
+        options={name: value for name, _, value in options if name != "method"},
+        wire=None if call.wire is None else str(call.wire),
+        accumulator=None if call.accumulator is None else str(call.accumulator),
     )
     return msgspec.json.encode(spelt).decode()
 

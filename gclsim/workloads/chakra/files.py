@@ -27,26 +27,7 @@ class TraceSet:
     """The files PREFIX.RANK.et or PREFIX.RANK.et.gz, named by the prefix, one of them, or their folder."""
 
     def __init__(self, named: str | os.PathLike[str]) -> None:
-        path = user_path(named)
-        beside = _sets_in(path.parent)
-        parts = _TRACE_NAME.fullmatch(path.name)
-        self.files: dict[int, Path]
-        if (prefix := path.name.removesuffix(".")) in beside and not os.fspath(named).endswith(os.sep):
-            self.prefix, self.files = path.parent / prefix, beside[prefix]
-        elif os.path.isdir(path):
-            inside = _sets_in(path)
-            if len(inside) != 1:
-                found = f"several sets of traces ({abridged(sorted(inside))}); name one" if inside else ""
-                raise InputError(f"{path} has {found or 'no traces, which are named PREFIX.RANK.et'}")
-            ((prefix, self.files),) = inside.items()
-            self.prefix = path / prefix
-        elif not os.path.isfile(path):
-            others = f"; beside it are {abridged(sorted(beside))}" if beside else ""
-            raise InputError(f"there is no {path}, and no trace named like {path}.0.et{others}")
-        elif parts:
-            self.prefix, self.files = path.parent / parts["prefix"], beside[parts["prefix"]]
-        else:
-            self.prefix, self.files = path.with_suffix(""), {0: path}
+        self.prefix, self.files = _find(named)
         check_limit(len(self.files), MAX_TRACE_RANKS, "files", "time fewer ranks")
 
     def for_ranks(self, ranks: int) -> list[Path]:
@@ -65,8 +46,34 @@ class TraceSet:
         return next((path for name in names if (path := self.prefix.parent / name).is_file()), None)
 
 
+def _find(named: str | os.PathLike[str]) -> tuple[Path, dict[int, Path]]:
+    """The prefix of a set, and its files by rank. A file that is not named for a rank is a set of one."""
+    path = user_path(named)
+    beside = _sets_in(path.parent)
+    prefix = path.name.removesuffix(".")
+    if prefix in beside and not os.fspath(named).endswith(os.sep):
+        return path.parent / prefix, beside[prefix]
+    if os.path.isdir(path):
+        inside = _sets_in(path)
+        if not inside:
+            raise InputError(f"{path} has no traces, which are named PREFIX.RANK.et")
+        if len(inside) > 1:
+            raise InputError(f"{path} has several sets of traces ({abridged(sorted(inside))}); name one")
+        prefix, files = inside.popitem()
+        return path / prefix, files
+    if not os.path.isfile(path):
+        others = f"; beside it are {abridged(sorted(beside))}" if beside else ""
+        raise InputError(f"there is no {path}, and no trace named like {path}.0.et{others}")
+    if (parts := _TRACE_NAME.fullmatch(path.name)) and parts["prefix"] in beside:
+        return path.parent / parts["prefix"], beside[parts["prefix"]]
+    return path.with_suffix(""), {0: path}
+
+
 def _sets_in(folder: Path) -> dict[str, dict[int, Path]]:
-    """By prefix and then rank. Where a file is there both plain and zipped, the plain one counts."""
+    """By prefix and then rank. Where a file is there both plain and zipped, the plain one counts.
+
+    The "._" files that macOS adds to an archive are left out.
+    """
     try:
         with os.scandir(folder) as entries:
             names = sorted(

@@ -46,8 +46,11 @@ class ProcessGroups:
     def __init__(
         self, ranks: int, file: str | os.PathLike[str] | None, shape: Sequence[int], tiled: bool
     ) -> None:
-        self.file, self.used_file = file, False
-        self._ranks, self._shape, self._tiled = ranks, tuple(shape), tiled
+        self.file = file
+        self.used_file = False
+        self._ranks = ranks
+        self._shape = tuple(shape)
+        self._tiled = tiled
         self.world: Members = (tuple(range(ranks)),)
         self._declared: dict[str, list[int]] = {}
         self._known: dict[str | tuple[bool, ...], Members] = {}
@@ -110,8 +113,10 @@ class ProcessGroups:
         return self._tiling(name, members) if self._tiled else (tuple(members),)
 
     def _tiling(self, name: str, members: list[int]) -> Members:
+        """Shifted copies of a group that cover every rank once."""
         offsets = np.array(members) - min(members)
-        free, groups = np.ones(self._ranks, bool), []
+        free = np.ones(self._ranks, bool)
+        groups = []
         for rank in range(self._ranks):
             if free[rank]:
                 group = rank + offsets

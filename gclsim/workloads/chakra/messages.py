@@ -130,9 +130,8 @@ def _nodes(frames: Iterator[bytes]) -> Iterator[TraceNode]:
             yield (node := _node(frame))
     except (DecodeError, EOFError) as error:
         place = "at its first node" if node is None else f"after node {node.id}"
-        raise InputError(
-            f"it is {'cut short' if isinstance(error, EOFError) else 'damaged'} {place}"
-        ) from None
+        fault = "cut short" if isinstance(error, EOFError) else "damaged"
+        raise InputError(f"it is {fault} {place}") from None
 
 
 def _frames(content: bytes) -> Iterator[bytes]:

@@ -76,13 +76,14 @@ def read_chakra(
     """
     found = TraceSet(traces)
     header = _header_of(found)
-    tiled = header is None and len(found.files) == 1
+    traced = _traced_ranks(found, header)
+    tiled = traced is None
     if ranks is None:
-        ranks = header.ranks if header else 1 if tiled else max(found.files) + 1
+        ranks = traced or 1
     check_limit(whole_number("the number of ranks", ranks), MAX_TRACE_RANKS, "ranks", "time fewer")
-    if not tiled and ranks < (traced := header.ranks if header else max(found.files) + 1):
+    if traced and ranks < traced:
         raise InputError(f"{found.prefix} has traces for {traced:,} ranks, which is more than {ranks:,}")
-    paths = [*found.files.values()] * ranks if tiled else found.for_ranks(ranks)
+    paths = [*found.files.values()] if tiled else found.for_ranks(ranks)
     process_groups = ProcessGroups(ranks, groups or found.group_file(), shape, tiled)
     if groups is not None:
         _ = process_groups.listed  # A file that was named is checked even if no node needs it.
@@ -91,7 +92,7 @@ def read_chakra(
     reader = _ProgramReader(maker, process_groups)
     programs: list[RankProgram] = []
     with without_garbage_collection():
-        for rank, path in enumerate(paths[:1] if tiled else paths):
+        for rank, path in enumerate(paths):
             if progress:
                 progress(f"reading the trace of rank {rank:,} of {ranks:,}")
             with _blaming(path, rank):
@@ -99,7 +100,7 @@ def read_chakra(
 
     def naming(rank: int, step: ProgramStep) -> str:
         named = f" {shown(step.name[:60])}" if step.name else ""
-        return f"rank {rank}'s node {step.source}{named} in {paths[rank].name}"
+        return f"rank {rank}'s node {step.source}{named} in {paths[0 if tiled else rank].name}"
 
     if progress:
         progress("matching the ranks' calls")
@@ -123,20 +124,25 @@ def read_chakra(
 
 def stated_size(traces: TraceSet) -> tuple[int | None, int]:
     """The ranks of a set of traces, and the devices of each. A single trace can stand for any number."""
-    if header := _header_of(traces):
-        return header.ranks, header.devices_per_rank
-    return None if len(traces.files) == 1 else max(traces.files) + 1, 1
+    header = _header_of(traces)
+    return _traced_ranks(traces, header), header.devices_per_rank if header else 1
+
+
+def _traced_ranks(traces: TraceSet, header: extensions.TraceHeader | None) -> int | None:
+    """None for a single trace that does not say."""
+    if header:
+        return header.ranks
+    return None if len(traces.files) == 1 else max(traces.files) + 1
 
 
 def _header_of(traces: TraceSet) -> extensions.TraceHeader | None:
+    """Only traces that we wrote have one."""
     rank, path = min(traces.files.items())
     with _blaming(path, rank):
         attributes, _ = decode(content_of(path))
-        return (
-            extensions.TraceHeader.read(attributes[extensions.HEADER])
-            if extensions.HEADER in attributes
-            else None
-        )
+        if extensions.HEADER not in attributes:
+            return None
+        return extensions.TraceHeader.read(attributes[extensions.HEADER])
 
 
 @contextmanager
@@ -151,7 +157,8 @@ class _ProgramReader:
     """Files with the same bytes are decoded once, unless they name their own ranks."""
 
     def __init__(self, maker: StepMaker, groups: ProcessGroups) -> None:
-        self._maker, self._groups = maker, groups
+        self._maker = maker
+        self._groups = groups
         self._by_digest: dict[bytes, RankProgram] = {}
         self._nodes = 0
         self._bytes = 0

@@ -14,7 +14,7 @@ from gclsim.workloads.roofline import Roofline
 from gclsim_core.errors import InputError
 from gclsim_core.names import shown
 from gclsim_core.timeline.operations import COLLECTIVE, COMPUTE, HOST, TRANSFER, WAIT, OperationKind
-from gclsim_core.timeline.prices import SIGNAL, Communication, FixedTime, Members
+from gclsim_core.timeline.prices import BARRIER, SIGNAL, Communication, FixedTime, Members
 from gclsim_core.timeline.programs import ProgramStep
 
 __all__ = ["CallAlongDimensions", "StepMaker"]
@@ -50,16 +50,19 @@ class StepMaker:
     def __init__(
         self, groups: ProcessGroups, header: extensions.TraceHeader, roofline: bool | None, tiled: bool
     ) -> None:
-        self._groups, self._header, self._roofline, self._tiled = groups, header, roofline, tiled
+        self._groups = groups
+        self._header = header
+        self._roofline = roofline
+        self._tiled = tiled
         self._placing = unplaced(header.ranks, header.devices_per_rank)
         self._calls: dict[Any, Communication] = {}
         self._pairs: dict[tuple[int, int], Members] = {}
         self.notes: dict[str, None] = {}
         self.names_rank = False
-        """Set whenever a step holds for its own rank alone."""
+        """Set whenever a step is made that is right only for its own rank, and so cannot be shared."""
 
     def step(self, node: TraceNode, after: tuple[int, ...], rank: int, recorded: bool) -> ProgramStep:
-        """`recorded` says that the trace was measured."""
+        """A node as a step of `rank`. `recorded` says that the trace was recorded from a real run."""
         try:
             return ProgramStep(*self._action(node, rank, recorded), after, node.name, node.id)
         except InputError as error:
@@ -68,7 +71,7 @@ class StepMaker:
 
     def _action(self, node: TraceNode, rank: int, recorded: bool) -> _Action:
         kind, attributes = node.type, node.attributes
-        if kind <= NodeType.METADATA or attributes.get(extensions.KIND) == "wait":
+        if kind <= NodeType.METADATA or attributes.get(extensions.KIND) == extensions.WAIT_KIND:
             return WAIT, None, (), 0, ""
         if kind > NodeType.COLLECTIVE:
             raise InputError(f"its type is {kind}, and Chakra's are 0 to {NodeType.COLLECTIVE}")
@@ -86,19 +89,15 @@ class StepMaker:
         needed = {NodeType.SEND: "comm_dst", NodeType.RECEIVE: "comm_src"}.get(NodeType(kind), "comm_type")
         if recorded and needed not in attributes:
             self.notes[_REPLAYED] = None
-            alone = self._groups.each_alone
-            return (
-                COLLECTIVE,
-                FixedTime(_seconds(node), "recorded"),
-                alone if self._tiled else self._own(rank),
-                0,
-                stream,
-            )
+            return COLLECTIVE, FixedTime(_seconds(node), "recorded"), self._alone(rank), 0, stream
         if kind == NodeType.COLLECTIVE:
             return COLLECTIVE, *self._collective(node), stream
         return *self._message(node, rank), stream
 
-    def _own(self, rank: int) -> Members:
+    def _alone(self, rank: int) -> Members:
+        """A group of one, for each rank that this trace stands for."""
+        if self._tiled:
+            return self._groups.each_alone
         self.names_rank = True
         return self._groups.each_alone[rank : rank + 1]
 
@@ -125,18 +124,19 @@ class StepMaker:
         else:
             groups = self._groups.named(name)
         collective = COLLECTIVE_TYPES[code]
-        if collective == "barrier":
-            return FixedTime(), groups, name
+        if collective == BARRIER.collective:
+            return BARRIER, groups, name
         nbytes = _whole(node, "comm_size")
         if extensions.SECONDS in attributes:
             return _opaque(node, nbytes), groups, name
-        key = collective, nbytes, len(groups[0]), attributes.get(extensions.CALL), dimensions
+        spelt = attributes.get(extensions.CALL)
+        key = collective, nbytes, len(groups[0]), spelt, dimensions
         if key not in self._calls:
-            call = self._call(*key[:-1])
-            whole_grid = dimensions is None or len(groups) == 1
-            self._calls[key] = (
-                CollectiveCall(call) if whole_grid else CallAlongDimensions(call, dimensions or ())
-            )
+            call = self._call(collective, nbytes, len(groups[0]), spelt)
+            if dimensions is None or len(groups) == 1:
+                self._calls[key] = CollectiveCall(call)
+            else:
+                self._calls[key] = CallAlongDimensions(call, dimensions)
         return self._calls[key], groups, name
 
     def _call(self, collective: str, nbytes: int, members: int, spelt: Any) -> Call:
@@ -205,5 +205,6 @@ def _stream(node: TraceNode, default: str) -> str:
 
 
 def _opaque(node: TraceNode, nbytes: int) -> FixedTime:
+    """A communication of our own that was stored only as a time."""
     kind = str(node.attributes.get(extensions.KIND, "communication"))
     return SIGNAL if kind == SIGNAL.collective else FixedTime(_seconds(node), kind, nbytes)

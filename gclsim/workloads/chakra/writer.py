@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,16 @@ from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.loops import Nest, nested
 from gclsim_core.timeline.operations import COLLECTIVE, HOST, TRANSFER, WAIT, RankGroups, WorkloadOperation
-from gclsim_core.timeline.prices import SIGNAL, FixedTime
+from gclsim_core.timeline.prices import BARRIER, SIGNAL, FixedTime
+from topology import System
 
 __all__ = ["check_writable", "paths_for", "write_chakra"]
 
-_BARRIER_BYTES = 4  # for each member: a barrier is written as the smallest all-reduce, as NCCL runs one.
-_WAIT = {"is_cpu_op": True, extensions.KIND: "wait"}
+_COMM_TYPES = {name: COLLECTIVE_TYPES.index(name) for name in COLLECTIVE_TYPES}
+_COMM_TYPES[BARRIER.collective] = _COMM_TYPES["all_reduce"]  # ASTRA-sim has no barrier, and NCCL runs one so.
+_OTHER_COMM_TYPE = _COMM_TYPES["all_to_all"]  # For what Chakra has no name for.
+_LEAST_BYTES = {BARRIER.collective: 4}  # For each member, where other tools need something to send.
+_WAIT = {"is_cpu_op": True, extensions.KIND: extensions.WAIT_KIND}
 _SIGNAL = {"is_cpu_op": False, "comm_size": 1, extensions.KIND: SIGNAL.collective, extensions.SECONDS: 0.0}
 
 
@@ -87,16 +92,13 @@ def paths_for(prefix: str | os.PathLike[str], ranks: int) -> list[Path]:
 
 
 def check_writable(workload: OperationGraph) -> None:
-    sizes = {ranks: sum(map(len, ranks.groups)) for ranks in {one.ranks for one in workload.operations}}
-
-    def nodes_in(item: range | Nest) -> int:
-        if isinstance(item, range):
-            return sum(sizes[workload.operations[number].ranks] for number in item)
-        return item.passes * sum(map(nodes_in, item.items))
-
+    """Refuse a workload whose traces would be too large, before any work is done on them."""
     check_limit(workload.ranks, MAX_TRACE_RANKS, "files", "write a workload of fewer ranks")
+    operations = workload.operations
+    sizes = {ranks: sum(map(len, ranks.groups)) for ranks in {one.ranks for one in operations}}
+    nodes = nested(workload).total(lambda number: sizes[operations[number].ranks])
     advice = "Chakra has no loops and a file for each rank, so write fewer passes or ranks"
-    check_limit(nodes_in(nested(workload)), MAX_OPERATIONS, "nodes", advice)
+    check_limit(nodes, MAX_OPERATIONS, "nodes", advice)
 
 
 class _RankTrace:
@@ -110,6 +112,7 @@ class _RankTrace:
         self._unfenced = 0
         self._streams: dict[str, int] = {}
         self._last_on: dict[str, tuple[int, tuple[bool, bool]]] = {}
+        """By stream, its last node and the slot that ASTRA-sim runs that in."""
 
     def add(
         self,
@@ -120,7 +123,8 @@ class _RankTrace:
         stream: str | None = None,
     ) -> int:
         fence = () if attributes.get(extensions.KIND) == SIGNAL.collective else self._fence
-        number, dependencies = len(self.nodes), tuple(sorted({*fence, *after}))
+        number = len(self.nodes)
+        dependencies = tuple(sorted({*fence, *after}))
         control: tuple[int, ...] = ()
         if stream is not None:
             index = self._streams.setdefault(stream, len(self._streams))
@@ -138,6 +142,7 @@ class _RankTrace:
         return number
 
     def fence(self) -> None:
+        """Have later nodes wait for all so far, as they must at each edge of a loop's pass."""
         if self._unfenced < len(self.nodes):
             self._fence = [self.add("loop", NodeType.COMPUTE, range(self._unfenced, len(self.nodes)), _WAIT)]
             self._unfenced = len(self.nodes)
@@ -145,7 +150,8 @@ class _RankTrace:
 
 class _Writer:
     def __init__(self, workload: OperationGraph, system: SystemLike) -> None:
-        self._workload, self._system = workload, system
+        self._workload = workload
+        self._system = system
         self._traces = [_RankTrace() for _ in range(workload.ranks)]
         self._group_names = {tuple(range(workload.ranks)): WORLD}
         self._families: dict[RankGroups, int] = {}
@@ -190,28 +196,26 @@ class _Writer:
         for rank in self._told.pop(number, ()):
             del self._traces[rank].parts[number]
         parts: dict[int, list[int]] = {}
-        attributes, label = self._attributes(operation), operation.name or operation.label
+        attributes = self._attributes(operation)
+        label = operation.label
         self._tags += 1
         for group in operation.ranks.groups:
             if operation.kind is TRANSFER:
                 stream, after = arrivals[group[0]]
-                for rank, node in zip(
-                    group, self._message(label, group, after, attributes, stream), strict=True
-                ):
+                send_and_receive = self._message(label, group, after, attributes, stream)
+                for rank, node in zip(group, send_and_receive, strict=True):
                     parts.setdefault(rank, []).append(node)
                 continue
-            kind, own = NodeType.COMPUTE, attributes
+            kind = NodeType.COMPUTE
+            own = attributes
             if operation.kind is COLLECTIVE:
                 kind = NodeType.COLLECTIVE
                 name = self._group_names.setdefault(group, str(len(self._group_names)))
                 own = attributes if name == WORLD else attributes | {"pg_name": name}
             for rank in group:
                 stream, after = arrivals[rank]
-                parts[rank] = [
-                    self._traces[rank].add(
-                        label, kind, after, own, None if operation.kind is WAIT else stream
-                    )
-                ]
+                held = None if operation.kind is WAIT else stream
+                parts[rank] = [self._traces[rank].add(label, kind, after, own, held)]
         for rank, nodes in parts.items():
             self._traces[rank].parts[number] = nodes
 
@@ -250,7 +254,7 @@ class _Writer:
         if operation.kind is WAIT:
             return _WAIT
         if not operation.communicates:
-            seconds = cost if isinstance(cost, float) else float(cost.seconds_on(self._placed_system()))
+            seconds = cost if isinstance(cost, float) else float(cost.seconds_on(self._placed_system))
             return {"is_cpu_op": operation.kind is HOST, extensions.SECONDS: seconds}
         if (cost, ranks) not in self._described:
             attributes = self._described[cost, ranks] = {"is_cpu_op": False, **self._communication(operation)}
@@ -264,22 +268,19 @@ class _Writer:
         if isinstance(cost, Message):
             return attributes | ({extensions.RELAYS: cost.replicas} if cost.replicas else {})
         if operation.kind is COLLECTIVE:
-            kind = cost.collective if cost.collective in COLLECTIVE_TYPES else "all_to_all"
-            if kind == "barrier":
-                kind, attributes["comm_size"] = "all_reduce", _BARRIER_BYTES * len(groups[0])
-            attributes["comm_type"] = COLLECTIVE_TYPES.index(kind)
+            attributes["comm_type"] = _COMM_TYPES.get(cost.collective, _OTHER_COMM_TYPE)
+            attributes["comm_size"] = int(cost.nbytes) or _LEAST_BYTES.get(cost.collective, 0) * len(
+                groups[0]
+            )
         # A Poplar run's ranks are IPUs, so its call between replicas of several is not one between ranks.
         width = self._workload.devices_per_rank
         is_call = isinstance(cost, CollectiveCall) and cost.call.placement.ipus_per_replica == width
         if is_call and (spelt := extensions.spell_call(cost)):
             return attributes | {extensions.CALL: spelt}
-        seconds = (
-            cost.seconds if isinstance(cost, FixedTime) else cost.price(self._placed_system(), groups).seconds
-        )
-        return attributes | {extensions.KIND: cost.collective, extensions.SECONDS: float(seconds)}
+        timed = cost if isinstance(cost, FixedTime) else cost.price(self._placed_system, groups)
+        return attributes | {extensions.KIND: cost.collective, extensions.SECONDS: float(timed.seconds)}
 
-    def _placed_system(self) -> Any:
-        self._system = Placement.of(
-            self._system, self._workload.ranks, self._workload.devices_per_rank
-        ).system
-        return self._system
+    @cached_property
+    def _placed_system(self) -> System:
+        """It is looked for only when something needs it, since the ranks may fit no POD."""
+        return Placement.of(self._system, self._workload.ranks, self._workload.devices_per_rank).system

@@ -96,6 +96,19 @@ def test_on_a_pod_the_defaults_are_graphcores():
     assert kept.seconds < step.seconds - 0.9 * step.split["streaming memory"]
 
 
+def test_it_says_which_figures_of_a_device_were_not_given():
+    def step(**parameters):
+        system = topology.torus([2, 2]).with_parameters(**parameters)
+        return training.plan("gpt2", system, batch=4, sequence=128)
+
+    bare = step()
+    note = bare.simulation.assumptions[0]
+    assert "of a mk2 IPU: memory (897 MiB), memory_rate (46.81 TB/s), half_flops (250 TFLOP/s)." in note
+    assert not bare.fits and note in str(bare).splitlines()[:3]
+    assert "IPU: half_flops (" in step(memory="80GiB", memory_rate="2TB/s").simulation.assumptions[0]
+    assert "IPU" not in str(step(memory="80GiB", memory_rate="2TB/s", half_flops=312e12))
+
+
 def test_what_ifs_reach_the_step():
     def seconds(system=TWO_NODES, **what_ifs):
         return training.plan(
