@@ -11,7 +11,7 @@ from gclsim.training.memory import MemoryUse, memory_of
 from gclsim.training.step import LayoutRanking, RankedLayout, TrainingStep, simulate_step
 from gclsim.training.work import StepWork
 from gclsim_core.errors import InputError
-from gclsim_core.timeline.garbage import without_garbage_collection
+from gclsim_core.garbage import without_garbage_collection
 
 __all__ = ["placed_state", "search_layouts"]
 

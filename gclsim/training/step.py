@@ -18,8 +18,8 @@ from gclsim.training.pipelines import PipelineStages
 from gclsim.training.work import StepWork
 from gclsim.workloads.simulation import Simulation, simulate
 from gclsim.workloads.workload import Workload
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.tables import Displayed, Table
-from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.operations import HOST
 from gclsim_core.units import counted, format_seconds, format_size
 

@@ -4,9 +4,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.limits import check_limit
 from gclsim_core.timeline.channels import Channel, Lane, MatchError, Naming, default_naming
-from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.listing import list_operations
 from gclsim_core.timeline.operations import COLLECTIVE, RankGroups

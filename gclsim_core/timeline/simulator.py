@@ -8,9 +8,9 @@ from numbers import Real
 import numpy as np
 
 from gclsim_core.errors import InputError
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.names import shown
 from gclsim_core.timeline.events import time_tasks
-from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import OperationGraph
 from gclsim_core.timeline.history import History, SegmentRun
 from gclsim_core.timeline.loops import LongLoop, Outline, outline_of, run_loop

@@ -134,10 +134,10 @@ class TaskMaker:
         """Add a task for each of its instances, and return the last."""
         kind, cost, ranks, stream, after, _, entries = operation
         segment, spread = self._segment, self.spread(operation)
-        costs: Sequence[float | Price]
-        own_cost: float | Price
+        costs: list[float | Price]
         if operation.communicates:
-            costs = prices = self.quote(cost, ranks, spread)
+            prices = self.quote(cost, ranks, spread)
+            costs = [*prices]
         else:
             costs = [self._seconds_of(kind, cost)] * len(spread.instances)
         entry_of = {cohort: entry for entry in entries for cohort in self._cohorts_in(entry.ranks)}

@@ -14,9 +14,9 @@ from gclsim.workloads.chakra.ordering import by_id, has_call_tree, in_order
 from gclsim.workloads.chakra.steps import StepMaker
 from gclsim.workloads.workload import Workload
 from gclsim_core.errors import InputError
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.limits import check_limit, whole_number
 from gclsim_core.names import shown
-from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS
 from gclsim_core.timeline.matching import match
 from gclsim_core.timeline.programs import ProgramStep, RankProgram

@@ -22,8 +22,8 @@ from gclsim.workloads.chakra.messages import (
     encode_node,
 )
 from gclsim_core.files import replacing, user_path
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.limits import check_limit
-from gclsim_core.timeline.garbage import without_garbage_collection
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.loops import Nest, nested
 from gclsim_core.timeline.operations import COLLECTIVE, HOST, TRANSFER, WAIT, RankGroups, WorkloadOperation
