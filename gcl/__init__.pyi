@@ -35,6 +35,7 @@ from .collectives.declarations import Collective
 from .collectives.operators import CollectiveOperator, to_popops_operation
 from .errors import GclSimError, InputError, OutOfReachError, ScheduleError, TooLargeError
 from .graph.balanced_reorder import CollectiveBalancedReorder
+from .graph.chunks import Chunk, Chunks, concat_chunks
 from .graph.cross_replica import (
     all_gather_cross_replica,
     all_gather_to_destination_cross_replica,
@@ -49,11 +50,8 @@ from .graph.cross_replica import (
 from .graph.host_rearrangement import CollectiveBalancedHostRearrangement
 from .graph.tile_allocation import get_min_io_tiles, per_ipu_tiles
 from .graph.within_replica import (
-    Chunk,
-    Chunks,
     all_gather_within_replica,
     all_reduce_within_replica,
-    concat_chunks,
     reduce_scatter_within_replica,
 )
 from .groups.comm_group import CommGroup, CommGroupType

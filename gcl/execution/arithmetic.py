@@ -16,7 +16,7 @@ from poplar_core import numbers
 __all__ = ["Arithmetic"]
 
 Combine = Callable[..., np.ndarray]
-"""Of two arrays and `out=`."""
+"""Called like a numpy ufunc, with two arrays and `out=`."""
 
 _COMBINES: dict[CollectiveOperator, tuple[np.ufunc, str]] = {
     CollectiveOperator.ADD: (np.add, "add"),
@@ -28,14 +28,15 @@ _COMBINES: dict[CollectiveOperator, tuple[np.ufunc, str]] = {
     CollectiveOperator.LOGICAL_AND: (np.logical_and, ""),
     CollectiveOperator.LOGICAL_OR: (np.logical_or, ""),
 }
+"""How each operator combines two values: numpy's function, and the name that `numbers.combine` has for it."""
 _WIDER = {"float16": np.float32, "bfloat16": np.float64, "float32": np.float64, "float64": np.longdouble}
 """The next type with a wider range. bfloat16 already has float32's."""
 ENTERED_AT_ONCE = 2**18
 """Bytes. Any more are converted an operand at a time, so that each is still in the cache for its sum."""
 
 
-class _Lazily(dict[int, np.ndarray]):
-    """Makes what is asked for, and keeps only what is stored."""
+class _LazyOperands(dict[int, np.ndarray]):
+    """Values by place. An operand is made when it is read and is not kept, so that few exist at once."""
 
     def __init__(self, make: Callable[[int], np.ndarray]) -> None:
         self._make = make
@@ -46,6 +47,11 @@ class _Lazily(dict[int, np.ndarray]):
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """How a reduction computes: an input `enter`s as an operand, `fold` sums, and `finish` gives the result.
+
+    A *narrow* type is a float of 8 or 16 bits, which is rounded by the IPU's rules and not by numpy's.
+    """
+
     op: CollectiveOperator
     dtype: np.dtype
     ranks: int
@@ -53,16 +59,17 @@ class Arithmetic:
     """A value is encoded when it first crosses a link. Its sender keeps what the receivers decode."""
     accumulator: np.dtype | None = None
     nanoo: bool = True
+    """The IPU's setting for NaN on overflow. Without it, a narrow type overflows to its largest value."""
     seed: int | None = None
     """With one, arithmetic in a narrow type rounds stochastically."""
 
     def stochastic(self, seed: int) -> Self:
-        """The same on a device that is told to round stochastically."""
+        """This arithmetic on a device that is told to round stochastically."""
         rounds = numbers.is_narrow(self.dtype)
         return replace(self, wire=self.wire and self.wire.stochastic(seed), seed=seed if rounds else None)
 
     def for_tensors(self, tensors: Iterable[np.ndarray]) -> Self:
-        """The same with a wire's scale for the whole tensor, taken from a group's inputs."""
+        """This arithmetic, with a wire's one scale for the whole tensor taken from a group's inputs."""
         squared = self.op is CollectiveOperator.SQUARE_ADD
         return replace(self, wire=self.wire and self.wire.for_tensors(tensors, squared))
 
@@ -103,21 +110,23 @@ class Arithmetic:
     def reduce(
         self, tree: SumTree, inputs: list[np.ndarray] | np.ndarray, out: np.ndarray, draws: Draws = NO_DRAWS
     ) -> None:
-        """The whole way from inputs, which may be the rows of one array, to an `out` apart from them."""
+        """Enter, fold and finish. The inputs may be rows of one array. `out` must not overlap them."""
         if self.plain and tree.sums:
             self.fold(tree, list(inputs), out=out)
             return
-        operands: list[np.ndarray] | _Lazily
+        operands: list[np.ndarray] | _LazyOperands
         alike = self.wire is None and self.seed is None  # Every operand enters in the same way.
         if alike and isinstance(inputs, np.ndarray) and inputs.nbytes <= ENTERED_AT_ONCE:
             operands = list(self.enter(inputs, sent=False))
         else:
             sent = tree.sent_operands
-            operands = _Lazily(lambda place: self.enter(inputs[place], place in sent, draws.operands[place]))
+            operands = _LazyOperands(
+                lambda place: self.enter(inputs[place], place in sent, draws.operands[place])
+            )
         self.finish(self.fold(tree, operands, draws=draws), out, draws.result)
 
     def enter(self, values: np.ndarray, sent: bool, draw: Any = 0) -> np.ndarray:
-        """An input as an operand."""
+        """Make an input into an operand. `sent` says whether it crosses a link before it is summed."""
         values = numbers.convert(values, self.working)
         if self.op is CollectiveOperator.SQUARE_ADD:
             if self._sums_draw:
@@ -156,12 +165,14 @@ class Arithmetic:
         return self._over_the_wire(out, draw) if sent else out
 
     def finish(self, total: np.ndarray, out: np.ndarray, draw: Any = 0) -> None:
+        """Write the last sum to `out` as the result, in the tensor's own type."""
         if self.op is CollectiveOperator.MEAN:
             total = numbers.widen(total) / self.ranks
         out[...] = self._round(total, self.dtype, draw)
 
     @cached_property
     def _sums_draw(self) -> bool:
+        """Whether each sum is rounded stochastically."""
         return self.seed is not None and numbers.is_narrow(self.working)
 
     @cached_property

@@ -28,7 +28,7 @@ intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an
 
 @intrinsic
 def _pointer(typing_context: Any, address: Any, like: Any) -> Any:
-    """To elements like those of an array."""
+    """An address as a pointer to elements of the type that an array has."""
     pointer = numba.types.CPointer(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -39,6 +39,8 @@ def _pointer(typing_context: Any, address: Any, like: Any) -> Any:
 
 @intrinsic
 def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask the processor to start fetching an address into its cache."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
@@ -75,7 +77,8 @@ def _add_chunks(
             a, b = sums[turn, 0], sums[turn, 1]
             total = partials[a // 2]
             if not is_a_sum[a]:
-                is_a_sum[a], operand = True, _pointer(addresses[ranks[a]] + offset, like)
+                is_a_sum[a] = True
+                operand = _pointer(addresses[ranks[a]] + offset, like)
                 for i in range(length):
                     total[i] = operand[i]
             if is_a_sum[b]:
@@ -121,7 +124,7 @@ class CompiledSums:
         )
 
     def totals(self, start: int, count: int) -> np.ndarray:
-        """Of so many elements from `start` on."""
+        """The sums of `count` elements, from element `start` on."""
         result = np.empty(count, self._working)
         self._loop(*self._arguments, start, result)
         return result

@@ -1,5 +1,6 @@
 """Collectives that only copy. Their declaration says where each shard ends, so it is put straight there."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,20 +24,23 @@ SHORT_ROW_BYTES = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class GroupedMove:
+class GroupedMove(ABC):
     """A move in which a replica's output depends on its own group alone."""
 
     groups: Groups
 
     @cached_property
     def rows(self) -> list[list[int]]:
+        """For each group, its replicas in rank order."""
         return self.groups.members.tolist()
 
     def sources(self, replica: int) -> Sequence[int]:
+        """The replicas whose inputs this one's output depends on."""
         return self.rows[self.groups.locate(replica)[0]]
 
+    @abstractmethod
     def perform(self, inputs: Buffers, outputs: Buffers, share: int = 0, shares: int = 1) -> None:
-        raise NotImplementedError
+        """Fill the outputs from the inputs, or do one of several shares of that work. See `Move`."""
 
     def stochastic(self, seed: int) -> Self:
         """The same move on a device that is told to round stochastically."""
@@ -91,7 +95,9 @@ class Copying(GroupedMove):
     def perform(self, inputs: Buffers, outputs: Buffers, share: int = 0, shares: int = 1) -> None:
         arrays: Sequence[Any] = inputs
         ranks = self.groups.size
-        current, first_output, stack = None, None, None
+        current = None  # The group of the last output.
+        first_output = None  # That group's first output, if its others are the same.
+        stack = None  # That group's inputs as one array, if their rows are short.
         for group, rank, output in self._targets(outputs, share, shares):
             if group != current:
                 current, first_output, stack = group, None, None
@@ -125,7 +131,7 @@ class Copying(GroupedMove):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CopyingOnAWire(Copying):
-    """Each piece is encoded once, by its giver, with blocks from its own start. So any method gives the same.
+    """Each piece is encoded once, by its giver, in blocks from its own start, so all methods agree.
 
     A giver whose piece others get keeps what they decode. A piece that only its giver gets stays exact.
     """

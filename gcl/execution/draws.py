@@ -17,7 +17,10 @@ _POSITION_BITS, _RANK_BITS = 36, 14
 
 
 def draw_number(lowest: Any, terms: Any, position: Any) -> np.ndarray:
-    """For an element of the sum of so many ranks' inputs. No other such sum has the same `lowest` rank."""
+    """The draw for the element at `position` of a sum of `terms` ranks' inputs, the least being `lowest`.
+
+    Those two name the sum, since no other with as many terms has that rank in it.
+    """
     value = np.left_shift(terms, _RANK_BITS, dtype=np.int64) + lowest
     return np.add(value << _POSITION_BITS, position).astype(np.uint64)
 
@@ -38,7 +41,11 @@ NO_DRAWS = Draws(_ZEROS, _ZEROS, _ZEROS[0])
 
 
 def draws_of(tree: SumTree, ranks: np.ndarray, position: Any) -> Draws:
-    """`ranks` gives the operand at each place. It may have a column, and a `position`, for each row."""
+    """The draws of a tree's values, from the element at `position` on.
+
+    `ranks` says whose operand is at each place. If values have several rows, it has a column for each row,
+    and `position` has an entry for each.
+    """
     lowest, terms = list(ranks), [1] * len(ranks)
     lowest_of_sum, terms_of_sum = np.zeros_like(ranks), np.zeros_like(ranks)
     for a, b in tree.sums:

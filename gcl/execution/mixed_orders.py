@@ -14,20 +14,20 @@ __all__ = ["ReductionByRank"]
 
 @dataclass(frozen=True, eq=False)
 class ReductionByRank(GroupedMove):
+    """Does the whole reduction once for each rank, in that rank's own order."""
+
     reductions: tuple[Reduction, ...]
     """For each rank, the reduction that gives its result."""
 
     @classmethod
     def of(cls, reduction: Reduction) -> Self:
-        """From one whose orders have `by_rank`."""
-        each_rank = (
-            replace(
-                reduction,
-                orders=tuple(order.by_rank[rank] if order.by_rank else order for order in reduction.orders),
-            )
-            for rank in range(reduction.groups.size)
-        )
-        return cls(reduction.groups, tuple(each_rank))
+        """Split a reduction whose orders have `by_rank`."""
+
+        def for_rank(rank: int) -> Reduction:
+            orders = tuple(order.by_rank[rank] if order.by_rank else order for order in reduction.orders)
+            return replace(reduction, orders=orders)
+
+        return cls(reduction.groups, tuple(map(for_rank, range(reduction.groups.size))))
 
     def stochastic(self, seed: int) -> Self:
         return replace(self, reductions=tuple(each.stochastic(seed) for each in self.reductions))

@@ -1,4 +1,9 @@
-"""The fused reduction: each chunk is reduced once, in its proven order, straight from the inputs."""
+"""The fused reduction: each chunk is reduced once, in its proven order, straight from the inputs.
+
+Results are made a *window* at a time, and copied from there to the outputs. There are four ways to fill a
+window, and all give the same bits: chunk by chunk, which is the plain way; many short chunks at once; all of
+a tiny tensor at once; and a compiled loop, for hundreds of ranks.
+"""
 
 import sys
 from bisect import bisect_right
@@ -27,10 +32,10 @@ LEAST_WINDOW_BYTES = 2**14
 """Every window costs a few calls for each input, so it is never narrower than this."""
 SHORT_CHUNK_BYTES = 2**11
 """Up to this size a numpy call costs more than its work, so the chunks of a window share each call."""
-DEAR = 4
-"""Converting an operand, or rounding a sum, makes calls dearer, and those two sizes so much larger."""
+CONVERSION_FACTOR = 4
+"""Each call costs more where operands are converted or sums rounded, so those two sizes grow by this."""
 MANY_CHUNKS = 3
-"""With more in a window, it pays to try a minimum or a maximum in one order for them all."""
+"""With more chunks than this in a window, a minimum or maximum first tries one order for them all."""
 TINY_ELEMENTS = 2**13
 """Up to so many in all of a group's inputs, one gather puts every element's operands in order."""
 MOST_RUNS = 64
@@ -48,6 +53,8 @@ Reducer = Callable[[int, np.ndarray], None]
 
 @dataclass(frozen=True, eq=False)
 class Reduction(GroupedMove):
+    """The move of an all-reduce, a reduce-scatter or a reduce, for one tensor."""
+
     orders: tuple[ReductionOrder, ...]
     """For each group. Groups that lie alike share one."""
     chunking: Chunking
@@ -61,7 +68,7 @@ class Reduction(GroupedMove):
         return replace(self, arithmetic=self.arithmetic.stochastic(seed))
 
     def draws(self, tree: SumTree, ranks: np.ndarray, start: Any) -> Draws:
-        """For the sums of these operands, from element `start` on."""
+        """The random draws for summing these ranks' operands, from element `start` on."""
         return draws_of(tree, ranks, self.first + start) if self.arithmetic.needs_draws else NO_DRAWS
 
     def perform(self, inputs: Buffers, outputs: Buffers, share: int = 0, shares: int = 1) -> None:
@@ -83,17 +90,17 @@ class Reduction(GroupedMove):
         return self.arithmetic.wire is not None and self.arithmetic.wire.block == "tensor"
 
     def _fill_groups(self, inputs: Sequence[Any], outputs: Buffers, groups: range) -> None:
-        """Each whole, since working in place changes the inputs from which its scale is taken."""
+        """Do each group whole, since working in place changes the inputs from which its scale is taken."""
         elements = self.chunking.elements
         for group in groups:
             row = self.rows[group]
             if _any_wanted([outputs[replica] for replica in row]):
                 scaled = self.arithmetic.for_tensors(inputs[replica] for replica in row)
-                replace(self, arithmetic=scaled)._fill(
-                    inputs, outputs, group * elements, (group + 1) * elements
-                )
+                begin = group * elements
+                replace(self, arithmetic=scaled)._fill(inputs, outputs, begin, begin + elements)
 
     def _fill(self, inputs: Sequence[Any], outputs: Buffers, begin: int, end: int) -> None:
+        """Make and deliver the results from `begin` to `end`, counted through all the groups."""
         elements = self.chunking.elements
         make_reducer, window = self._tactic(end - begin)
         for group in range(begin // elements, ceil_div(end, elements)):
@@ -111,7 +118,7 @@ class Reduction(GroupedMove):
                 start += len(result)
 
     def _tactic(self, count: int) -> tuple[Callable[[ReductionOrder, list[np.ndarray]], Reducer], np.ndarray]:
-        """The quickest way to so many results, and a window to make them in. All ways give the same bits."""
+        """The quickest way to make `count` results, and a window to make them in."""
         dtype, elements, ranks = self.arithmetic.dtype, self.chunking.elements, self.groups.size
         if self._tiny_places:
             return self._tiny, np.empty(elements, dtype)
@@ -120,7 +127,7 @@ class Reduction(GroupedMove):
             return self._compiled, np.empty(min(length, elements), dtype)
         scratch = None
         if self._run:
-            least = LEAST_WINDOW_BYTES * (DEAR if self._dear else 1)
+            least = LEAST_WINDOW_BYTES * self._call_cost
             lined_up = max(LINED_UP_BYTES // ranks, least) // dtype.itemsize
             length = min(length, max(lined_up, self._block), elements)
             # Fresh memory costs more than filling it, so every window lines its operands up in the same.
@@ -158,11 +165,13 @@ class Reduction(GroupedMove):
         start: int,
         result: np.ndarray,
     ) -> None:
+        """Fill `result` from element `start` on. `scratch` is given if the chunks are short."""
         edges, stop = self.edges, start + len(result)
         chunks = range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
         if self.arithmetic.exact or (self.arithmetic.picks_wide_floats and len(chunks) > MANY_CHUNKS):
             # Where any order will do, there is no need to go chunk by chunk.
             self.arithmetic.reduce(order.trees[0], [array[start:stop] for array in inputs], result)
+            # Among floats, the order decides which zero or NaN is picked. If there is one, start again.
             if self.arithmetic.exact or np.abs(result).min() > 0:
                 return
         if scratch is not None and len(chunks) > 2:
@@ -211,6 +220,7 @@ class Reduction(GroupedMove):
         result[:] = reduced.ravel()[wanted]
 
     def _tiny(self, order: ReductionOrder, inputs: Sequence[np.ndarray]) -> Reducer:
+        """One gather puts every element's operands in its own chunk's order, and one tree sums them all."""
         operands = np.concatenate(inputs).take(self._tiny_places[order])
 
         def reduce(start: int, result: np.ndarray) -> None:
@@ -232,7 +242,7 @@ class Reduction(GroupedMove):
         return {order: (ranks[order] * elements + np.arange(elements)).astype(np.uint16) for order in orders}
 
     def _compiles(self, elements: int) -> bool:
-        """Whether so many results are worth the compiled loop."""
+        """Whether to use the compiled loop. Once it is loaded, smaller jobs use it too."""
         ranks, itemsize = self.groups.size, self.arithmetic.dtype.itemsize
         quicker = ranks >= COMPILED_RANKS and self.chunking.chunk * itemsize <= COMPILED_CHUNK_BYTES
         if not (quicker and self.arithmetic.adds_wide_floats):
@@ -266,16 +276,18 @@ class Reduction(GroupedMove):
 
     @cached_property
     def _run(self) -> int:
-        """A length that no chunk's edge cuts, or 0 if chunks are better reduced one by one."""
+        """The length of the runs that short chunks are cut into, or 0 if they are better reduced singly."""
         chunk, run = self.chunking.chunk, gcd(self.chunking.chunk, self.chunking.shard)
-        short = chunk * self.arithmetic.dtype.itemsize <= SHORT_CHUNK_BYTES * (DEAR if self._dear else 1)
+        short = chunk * self.arithmetic.dtype.itemsize <= SHORT_CHUNK_BYTES * self._call_cost
         whole_blocks = run == chunk or run % self._block == 0
         pays = short and chunk <= MOST_RUNS * run and self.groups.size > 4 and not self.arithmetic.exact
         return run if pays and whole_blocks else 0
 
     @property
-    def _dear(self) -> bool:
-        return not self.arithmetic.plain or is_narrow(self.arithmetic.dtype)
+    def _call_cost(self) -> int:
+        """The cost of starting one sum, where a plain numpy call is 1."""
+        converts = not self.arithmetic.plain or is_narrow(self.arithmetic.dtype)
+        return CONVERSION_FACTOR if converts else 1
 
 
 def _any_wanted(outputs: Buffers) -> bool:

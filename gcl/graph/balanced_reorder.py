@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gcl.graph.host_rearrangement import CollectiveBalancedHostRearrangement, joined, positions_in, starts_of
+from gcl.graph.host_rearrangement import CollectiveBalancedHostRearrangement, joined
 from gclsim_core.errors import InputError
 from gclsim_core.limits import whole_number
+from gclsim_core.ragged import ragged_ranges
 from gclsim_core.units import ceil_div
 from poplar_core import Cost, Graph, InvalidTileMapping, Kernel, Sequence, Tensor, concat
 from poplar_core.debug import Context, debug_name
@@ -55,7 +56,8 @@ class CollectiveBalancedReorder:
         allow_element_map: bool = False,
         grain_size: int = 1,
     ) -> None:
-        self._graph, self._name = graph.top_level, debug_name(debug_context, "CollectiveBalancedReorder")
+        self._graph = graph.top_level
+        self._name = debug_name(debug_context, "CollectiveBalancedReorder")
         self._replicas = whole_number(f"{self._name}: replication_factor", replication_factor)
         grain_size = whole_number(f"{self._name}: grain_size", grain_size)
         if not graph.layout(self._checked(tensor)).is_complete:
@@ -64,23 +66,26 @@ class CollectiveBalancedReorder:
         # A tile's elements are taken in memory order, so a transposed view is first turned back.
         memory_order = np.argsort([-abs(stride) for stride in tensor.window.strides], kind="stable")
         stored = tensor.dim_shuffle(memory_order.tolist())
-        self._stored_shape, self._unshuffle = stored.shape, np.argsort(memory_order).tolist()
+        self._stored_shape = stored.shape
+        self._unshuffle = np.argsort(memory_order).tolist()
 
         layout = graph.layout(stored)
-        self._tiles, held = layout.tiles, layout.elements[:, None]
+        self._tiles = layout.tiles
+        held = layout.elements[:, None]
         grains = ceil_div(held, grain_size)
         reserved = ceil_div(grains, self._replicas)
         parts = ceil_div(grains, reserved)
         cuts = np.minimum(np.arange(self._replicas + 1) * grains // parts * grain_size, held)
-        self._lengths = np.diff(cuts)  # Of each tile's part for each replica.
-        self._slots = reserved[:, 0] * grain_size  # That each tile has in every shard.
+        self._lengths = np.diff(cuts)  # The length of each tile's part for each replica.
+        self._slots = reserved[:, 0] * grain_size  # The room that each tile has in every shard.
         self._shard = int(self._slots.sum())
 
         # Where each interval of the tensor comes when the tiles' elements are laid end to end.
         starts, tiles = layout.intervals
-        lengths, by_tile = np.diff(starts, append=layout.size), np.argsort(tiles, kind="stable")
+        lengths = np.diff(starts, append=layout.size)
+        by_tile = np.argsort(tiles, kind="stable")
         places = np.empty_like(starts)
-        places[by_tile] = starts_of(lengths[by_tile])
+        places[by_tile] = _starts_of(lengths[by_tile])
         self._runs = joined(places, lengths)
 
     def get_reference_shape(self) -> tuple[int, ...]:
@@ -91,24 +96,26 @@ class CollectiveBalancedReorder:
 
     def get_host_rearrangement(self) -> CollectiveBalancedHostRearrangement:
         """The same layout for arrays on the host, which needs no graph and can be saved."""
-        homes = np.add.outer(starts_of(self._slots), np.arange(self._replicas) * self._shard).ravel()
-        by_tile = positions_in(homes, self._lengths.ravel())
-        positions = by_tile[positions_in(self._runs[:, 0], np.diff(self._runs).ravel())]
+        homes = np.add.outer(_starts_of(self._slots), np.arange(self._replicas) * self._shard).ravel()
+        _, by_tile = ragged_ranges(homes, self._lengths.ravel())
+        _, places = ragged_ranges(self._runs[:, 0], np.diff(self._runs).ravel())
+        positions = by_tile[places]
         host = CollectiveBalancedHostRearrangement(self._replicas, self._shard)
         host.set_element_map(positions.reshape(self._stored_shape).transpose(self._unshuffle).ravel())
         return host
 
     def create_replica_slice(self, type: Any, debug_context: Context = "replica slice") -> Tensor:
-        """One replica's shard."""
+        """A new variable for one replica's shard."""
         return self._create(type, [self._shard], debug_context)
 
     def create_collectives_tensor(self, type: Any, debug_context: Context = "collectives tensor") -> Tensor:
-        """[replicas, shard]: flatten it for a reduce-scatter, or have an all-gather fill it."""
+        """A new [replicas, shard] variable. Flatten it for a reduce-scatter, or gather into it."""
         return self._create(type, [self._replicas, self._shard], debug_context)
 
     def undo_rearrange_for_collective(self, tensor: Tensor) -> Tensor:
         """A view of a collectives tensor in the original order and shape, which can be read or written."""
-        shards, begins = self._shards(tensor), starts_of(self._slots).tolist()
+        shards = self._shards(tensor)
+        begins = _starts_of(self._slots).tolist()
         if not tensor.size:
             return tensor.reshape(self._shape)
         # Neighbouring tiles that are cut alike share strided views, so there are few of them.
@@ -139,7 +146,7 @@ class CollectiveBalancedReorder:
     def _create(self, type: Any, shape: list[int], debug_context: Context) -> Tensor:
         tensor = self._graph.add_variable(type, shape, debug_name(self._name, debug_name(debug_context)))
         rows = np.arange(shape[0] if len(shape) == 2 else 1)
-        starts = np.add.outer(rows * self._shard, starts_of(self._slots)).ravel()
+        starts = np.add.outer(rows * self._shard, _starts_of(self._slots)).ravel()
         if tensor.size:
             layout = self._graph.make_layout(tensor.size, starts, np.tile(self._tiles, len(rows)))
             self._graph.set_tile_mapping(tensor, layout)
@@ -148,7 +155,8 @@ class CollectiveBalancedReorder:
     def _checked(self, tensor: Any) -> Tensor:
         if not isinstance(tensor, Tensor):
             raise InputError(
-                f"{self._name} takes a Tensor, not {type(tensor).__name__}; for arrays, use its host half"
+                f"{self._name} takes a Tensor, not {type(tensor).__name__}; "
+                "for arrays, use get_host_rearrangement()"
             )
         return tensor
 
@@ -158,3 +166,8 @@ class CollectiveBalancedReorder:
                 f"{self._name} needs {self._replicas} shards of {self._shard} elements, which {tensor} is not"
             )
         return tensor.reshape(self._replicas, self._shard)
+
+
+def _starts_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each of some intervals begins, when they are laid end to end."""
+    return np.cumsum(lengths) - lengths

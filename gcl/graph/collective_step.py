@@ -6,16 +6,16 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gcl.calls.call import Call
 from gcl.calls.operands import works_in_place
 from gcl.collectives.declarations import ALL_GATHER, BROADCAST
-from gcl.execution.copies import Copying, GroupedMove
+from gcl.execution.copies import Copying
 from gcl.graph.ipu_collective import IpuCollective
-from gcl.graph.preparing import phases_of, prepare_both, rounds_to_narrow
+from gcl.graph.preparing import phases_of, prepare_both, rounding_key, rounds_to_narrow, stochastic
 from gcl.groups.comm_group import CommGroup
 from gcl.timing.timing import Timing
 from gclsim_core.ranks.protocol import CollectiveOperation
@@ -38,11 +38,14 @@ class CollectiveStep(Program):
     is_collective = True
 
     def __init__(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor], name: str) -> None:
-        self.name, self.reads, self.writes, self._call = name, tuple(inputs), tuple(outputs), call
+        self.name = name
+        self.reads, self.writes = tuple(inputs), tuple(outputs)
+        self._call = call
         prepared = prepare_both(call, [(each.shape, each) for each in inputs])
         self.timing = prepared[True].timing
         self._operations = {nanoo: each.operation for nanoo, each in prepared.items()}
         self._rounds = rounds_to_narrow(self.timing.call)
+        # The inputs in FP8, which Poplar calls quarter, each with its output.
         self._quarters = [pair for pair in zip(inputs, outputs, strict=True) if pair[0].has_metadata()]
 
     def lower(self, graph: Graph) -> Program:
@@ -54,7 +57,9 @@ class CollectiveStep(Program):
         return lowered
 
     def _as_mapped(self, graph: Graph, shares: Shares) -> tuple[Timing, dict[bool, CollectiveOperation]]:
-        collective, system = IpuCollective(self.timing.call, shares), graph.target.system
+        """The timing and the operations, with these shares of the bytes on the IPUs of a replica."""
+        system = graph.target.system
+        collective = IpuCollective(self.timing.call, shares)
         timing = collective.timing(system, collective.groups)
         delays: dict[int, float] = {}
         for ipu, delay in system.late.items():
@@ -99,25 +104,23 @@ class CollectiveStep(Program):
 
     def run(self, replica: Replica) -> None:
         operation = self._operations[replica.nanoo]
-        if self._rounds and (seed := replica.rounding_seed()) is not None:
-            operation = self._stochastic(operation, replica, seed)
+        if self._rounds and (key := rounding_key(replica)) is not None:
+            operation = self._stochastic(operation, replica, key)
         replica.collective(operation, self.reads, self.writes, in_place=works_in_place(self._call))
         if self._quarters:
             self._pass_metadata(replica)
 
-    def _stochastic(
-        self, operation: CollectiveOperation, replica: Replica, seed: tuple[int, ...]
-    ) -> CollectiveOperation:
+    def _stochastic(self, operation: CollectiveOperation, replica: Replica, key: int) -> CollectiveOperation:
         """Any replica may do any part of the work, so all must draw from one seed. They take replica 0's."""
-        own = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+        own = np.array([key], np.uint64)
         shared = np.empty_like(own)
         replica.collective_on_arrays(self._seed_operation, [own], [shared])
-        moves = tuple(cast(GroupedMove, move).stochastic(int(shared[0])) for move in operation.moves)
+        moves = tuple(stochastic(move, int(shared[0])) for move in operation.moves)
         return replace(operation, moves=moves)
 
     @cached_property
     def _seed_operation(self) -> CollectiveOperation:
-        """It is no part of the simulated program, so in simulated time nobody waits for anybody."""
+        """Broadcasts the seed. The simulated program has no such step, so in its time nobody waits."""
         everyone = CommGroup.of(None).over(self._call.groups.replicas)
         name = f"{self.name}: the seed of stochastic rounding"
         return CollectiveOperation(name, (Copying(everyone, BROADCAST),), groups=everyone.members.T)
@@ -148,7 +151,7 @@ class CollectiveStep(Program):
 
 
 def _shares(graph: Graph, tensors: Sequence[Tensor]) -> Shares:
-    """With no bytes, all IPUs count alike."""
+    """How these tensors are spread over the IPUs. If they are empty, all IPUs count alike."""
     ipus = graph.target.num_ipus
     if ipus == 1:
         return (1.0,)

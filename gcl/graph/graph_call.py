@@ -24,6 +24,8 @@ __all__ = ["GraphCall"]
 
 
 class GraphCall:
+    """A call's checked arguments. `new` or `into` then takes its tensors, and adds it to the program."""
+
     def __init__(
         self,
         collective: Collective,
@@ -40,7 +42,9 @@ class GraphCall:
     ) -> None:
         self.name = debug_name(context, collective.name)
         check_graph_and_prog(self.name, graph, prog)
-        self.graph, self.prog, self.target = graph, prog, graph.top_level.target
+        self.graph = graph
+        self.prog = prog
+        self.target = graph.top_level.target
         self.call = Call.of(
             collective,
             system=self.target.system,
@@ -55,7 +59,7 @@ class GraphCall:
         )
 
     def new(self, data: Any) -> Any:
-        """Into new variables: one for a tensor, and a list for a list."""
+        """Add the collective, and return new variables for its results: a list if `data` is a list."""
         inputs = self._listed(data, "data")
         pieces = [self._pieces(each) for each in inputs]
         results = [self.graph.add_variable(each[0].type, self._shape(each), self.name) for each in pieces]
@@ -66,6 +70,7 @@ class GraphCall:
         return results[0] if isinstance(data, Tensor) else results
 
     def into(self, data: Any, destination: Any) -> None:
+        """Add the collective, with its results in tensors that the caller has made."""
         inputs, results = self._listed(data, "data"), self._listed(destination, "destination")
         if len(results) != len(inputs):
             raise PoplarTypeError(f"{self.name} has {len(inputs)} tensors but {len(results)} destinations")
@@ -118,7 +123,7 @@ class GraphCall:
         return [concat(tensor.slices(runs[ipus[changes] == ipu].tolist())) for ipu in np.unique(ipus)]
 
     def _shape(self, pieces: list[Tensor]) -> tuple[int, ...]:
-        """Of the results of these pieces, joined."""
+        """The shape of the results of these pieces, when they are joined."""
         shapes = [self.call.collective.output_shape(each.shape, self.call.groups.size) for each in pieces]
         return shapes[0] if len(shapes) == 1 else (sum(length for (length,) in shapes),)
 
@@ -135,7 +140,8 @@ class GraphCall:
 
     def _map(self, output: Tensor, like: Tensor) -> None:
         """A result lies as its input does. A shard is spread over the IPU that it came from."""
-        graph, layout = self.graph, self.graph.layout(like)
+        graph = self.graph
+        layout = graph.layout(like)
         scatters = self.call.collective.scatters
         if scatters and graph.target.num_ipus > 1 and like.size:
             per_ipu = self.target.tiles_per_ipu

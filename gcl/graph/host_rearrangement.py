@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from gclsim_core.errors import InputError
 from gclsim_core.limits import whole_number
+from gclsim_core.ragged import ragged_ranges
 from gclsim_core.schema import read_versioned_json
 
-__all__ = ["CollectiveBalancedHostRearrangement", "joined", "positions_in", "starts_of"]
+__all__ = ["CollectiveBalancedHostRearrangement", "joined"]
 
 FORMAT, VERSION = "gcl-sim host rearrangement", 1
 
@@ -24,9 +25,31 @@ class _SavedRearrangement(msgspec.Struct):
 
 
 class CollectiveBalancedHostRearrangement:
-    """Where each element of a reference tensor lies in the `[replicas, elements per replica]` buffer.
+    """Moves arrays on the host between their own order and that of a `CollectiveBalancedReorder`'s shards.
 
-    It needs no graph. Either `gathered_to_ref_slices` or `element_map` says where; setting one sets both.
+    It needs no graph, and can be saved. The *reference* tensor is the one in its own order, and the
+    *gathered* one is the shards, end to end. `gathered_to_ref_slices` and `element_map` are two ways to say
+    where each element goes, so setting either sets both.
+
+    Parameters
+    ----------
+    replication_factor
+        The number of shards.
+    total_elements_per_replica
+        The length of each shard, with its padding.
+    gathered_to_ref_slices
+        (begin, end) intervals of the gathered tensor which, read in turn, give the reference tensor.
+
+    Raises
+    ------
+    InputError
+        If slices overlap or, when it is used, if they pass the end of the shards.
+
+    Examples
+    --------
+    >>> host = gcl.CollectiveBalancedHostRearrangement(2, 2, [(2, 4), (0, 1)])
+    >>> host.rearrange_for_collective(np.array([1, 2, 3])).tolist()
+    [[3, 0], [1, 2]]
     """
 
     def __init__(
@@ -71,7 +94,7 @@ class CollectiveBalancedHostRearrangement:
     def get_element_map(self) -> np.ndarray:
         """The position in the flat buffer of each element of the flat reference tensor."""
         if self._positions is None:
-            self._positions = positions_in(self._slices[:, 0], np.diff(self._slices).ravel())
+            _, self._positions = ragged_ranges(self._slices[:, 0], np.diff(self._slices).ravel())
             self._positions.flags.writeable = False
         return self._positions
 
@@ -92,9 +115,8 @@ class CollectiveBalancedHostRearrangement:
         """
         self._check()
         count, total = self._reference_size(), self.get_num_rearranged_tensor_elems()
-        source, destination = _buffers(
-            source, destination, elem_byte_size, (self._replicas, self._per_replica)
-        )
+        shape = self._replicas, self._per_replica
+        source, destination = _buffers(source, destination, elem_byte_size, shape)
         size = elem_byte_size or source.itemsize
         values = _elements("source", source, count, size)
         _elements("destination", destination, total, size)[self.get_element_map()] = values
@@ -103,7 +125,7 @@ class CollectiveBalancedHostRearrangement:
     def undo_rearrange_for_collective(
         self, source: Any, destination: Any = None, elem_byte_size: int | None = None
     ) -> Any:
-        """The reverse. With no destination, the result is a new flat array."""
+        """Put the shards back in reference order. With no destination, the result is a new flat array."""
         self._check()
         count, total = self._reference_size(), self.get_num_rearranged_tensor_elems()
         source, destination = _buffers(source, destination, elem_byte_size, (count,))
@@ -119,6 +141,7 @@ class CollectiveBalancedHostRearrangement:
 
     @classmethod
     def deserialize(cls, text: str | bytes) -> "CollectiveBalancedHostRearrangement":
+        """Read what `serialize` wrote."""
         content = text.removeprefix("\ufeff") if isinstance(text, str) else text
         saved = read_versioned_json(content, FORMAT, VERSION, _SavedRearrangement)
         rearrangement = cls(**msgspec.structs.asdict(saved))
@@ -148,24 +171,16 @@ class CollectiveBalancedHostRearrangement:
             )
 
 
-def starts_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each of some intervals begins, when they are laid end to end."""
-    return np.cumsum(lengths) - lengths
-
-
-def positions_in(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Every position of these intervals, in turn."""
-    return np.repeat(begins - starts_of(lengths), lengths) + np.arange(lengths.sum())
-
-
 def joined(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """(begin, end) pairs, where neighbours that follow on from each other are one."""
-    ends, first = begins + lengths, np.ones(len(begins), bool)
+    """Intervals as (begin, end) pairs. Each that begins where the one before it ends is joined to that."""
+    ends = begins + lengths
+    first = np.ones(len(begins), bool)
     first[1:] = begins[1:] != ends[:-1]
     return np.column_stack([begins[first], ends[np.roll(first, -1)]])
 
 
 def _integers(name: str, values: Any, what: str, row: Sequence[int]) -> np.ndarray:
+    """Check a list of whole numbers, or of rows of them in the shape `row`."""
     complaint = InputError(f"{name} must be a list of {what}, in whole numbers")
     try:
         array = np.asarray(values)

@@ -16,7 +16,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _is_debug_context(rest: Sequence[Any]) -> bool:
-    """A group can be text too. Text that looks at all like one is taken for one, so a slip is an error."""
+    """Whether the arguments from the place of `group` on start with a debug context.
+
+    Both can be text. Text that looks at all like a group is taken for one, so that a slip is an error.
+    """
     first, *after = rest
     if not isinstance(first, str):
         return isinstance(first, DebugContext)
@@ -28,6 +31,7 @@ def _is_debug_context(rest: Sequence[Any]) -> bool:
 
 
 def group_may_be_left_out(function: F) -> F:
+    """Let a call give its debug context in the place of `group`, and its later arguments after that."""
     position = list(inspect.signature(function).parameters).index("group")
 
     def without_group(*arguments: Any, **keywords: Any) -> Any:

@@ -2,18 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from gcl.calls.call import Call
 from gcl.collectives.operators import CollectiveOperator
+from gcl.execution.copies import GroupedMove
 from gcl.planning.announcing import announce
 from gcl.planning.planner import PLANNER
 from gcl.planning.prepared import Prepared
 from gcl.timing.timing import Timing
+from gclsim_core.ranks.protocol import Move
 from poplar_core import F143, Graph, OffTileTime, PoplarTypeError, Tensor
 from poplar_core import Sequence as Prog
 from poplar_core.numbers import is_narrow
 
-__all__ = ["check_graph_and_prog", "phases_of", "prepare_both", "rounds_to_narrow"]
+if TYPE_CHECKING:
+    from poplar_core.engine.replica import Replica
+
+__all__ = [
+    "check_graph_and_prog",
+    "phases_of",
+    "prepare_both",
+    "rounding_key",
+    "rounds_to_narrow",
+    "stochastic",
+]
 
 
 def check_graph_and_prog(name: str, graph: object, prog: object) -> None:
@@ -23,9 +38,10 @@ def check_graph_and_prog(name: str, graph: object, prog: object) -> None:
 
 
 def prepare_both(call: Call, tensors: Sequence[tuple[tuple[int, ...], Tensor]]) -> dict[bool, Prepared]:
-    """For these shapes in these tensors' types, under each of the tiles' overflow settings (`nanoo`).
+    """Prepare a call for both values of `nanoo`, the tiles' setting for NaN on overflow.
 
-    That setting can change as a program runs, and it counts unless the option of that name overrides it.
+    A program can change that setting as it runs, unless the call's option of that name overrides it.
+    `tensors` has the shape of each input, and a tensor of its type.
     """
     typed = tuple((shape, F143.dtype if like.has_metadata() else like.dtype) for shape, like in tensors)
     call = call.with_tensors(typed)
@@ -37,11 +53,23 @@ def prepare_both(call: Call, tensors: Sequence[tuple[tuple[int, ...], Tensor]]) 
 
 
 def rounds_to_narrow(call: Call) -> bool:
-    """Whether the tiles' floating-point settings bear on its results."""
+    """Whether a call may round to 8 or 16 bits, so that the tiles' floating-point settings matter."""
     if call.op is CollectiveOperator.LOCAL:
         return False
     sums_narrow = call.op is not None and any(is_narrow(tensor.dtype) for tensor in call.tensors)
     return sums_narrow or call.wire is not None
+
+
+def rounding_key(replica: "Replica") -> int | None:
+    """A fresh 64-bit seed for one collective, or None if the replica's tiles now round to nearest."""
+    seed = replica.rounding_seed()
+    return None if seed is None else int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+
+
+def stochastic(move: Move, key: int) -> Move:
+    """One of a prepared call's moves, rounding stochastically."""
+    assert isinstance(move, GroupedMove)
+    return move.stochastic(key)
 
 
 def phases_of(name: str, timing: Timing) -> tuple[OffTileTime, ...]:

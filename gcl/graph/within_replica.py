@@ -1,10 +1,9 @@
 """Collectives among the IPUs of one replica, by the schedules and arithmetic of those between replicas."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,105 +11,26 @@ from gcl.calls.call import Call
 from gcl.collectives.declarations import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER, Collective
 from gcl.collectives.operators import CollectiveOperator
 from gcl.communications import CollectiveCall
-from gcl.execution.copies import GroupedMove
-from gcl.graph.preparing import check_graph_and_prog, phases_of, prepare_both, rounds_to_narrow
+from gcl.graph.chunks import Chunk, Chunks, chunk_list, concat_chunks, joining_order
+from gcl.graph.preparing import (
+    check_graph_and_prog,
+    phases_of,
+    prepare_both,
+    rounding_key,
+    rounds_to_narrow,
+    stochastic,
+)
 from gcl.groups.comm_group import CommGroup, CommGroupType
 from gclsim_core.errors import InputError
 from gclsim_core.units import ceil_div
-from poplar_core import Copy, Cost, Graph, Kernel, Sequence, Tensor, concat
+from poplar_core import Copy, Cost, Graph, Kernel, Sequence, Tensor
 from poplar_core.debug import Context, debug_name
 from poplar_core.engine.replica import Replica
 from poplar_core.options import Options
 from poplar_core.programs.exchanges import JointWork
 from poplibs_core.poputil import map_tensor_linearly
 
-__all__ = [
-    "Chunk",
-    "Chunks",
-    "all_gather_within_replica",
-    "all_reduce_within_replica",
-    "concat_chunks",
-    "reduce_scatter_within_replica",
-]
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """One IPU's piece of a tensor. Pieces join in order of `index`, and then of `offset`."""
-
-    tensor: Tensor
-    index: int = 0
-    offset: int = 0
-
-    def get_tensor(self) -> Tensor:
-        return self.tensor
-
-    def get_index(self) -> int:
-        return self.index
-
-    def get_offset(self) -> int:
-        return self.offset
-
-
-@dataclass
-class Chunks:
-    """Chunk i lies on IPU i."""
-
-    chunks: list[Chunk] = field(default_factory=list)
-    original_input: Tensor | None = None
-
-    def get_chunks(self) -> list[Chunk]:
-        return self.chunks
-
-    def set_chunks(self, chunks: Iterable[Chunk]) -> None:
-        self.chunks = list(chunks)
-
-    def get_original_input(self) -> Tensor | None:
-        return self.original_input
-
-    def set_original_input(self, tensor: Tensor) -> None:
-        self.original_input = tensor
-
-
-def _chunk_list(name: str, chunks: Chunks | Iterable[Chunk]) -> list[Chunk]:
-    given = chunks.chunks if isinstance(chunks, Chunks) else chunks
-    listed = list(given) if isinstance(given, list | tuple) else []
-    if not listed or not all(isinstance(c, Chunk) and isinstance(c.tensor, Tensor) for c in listed):
-        raise InputError(f"{name} takes Chunks, each a Chunk(tensor, index), not {chunks!r}")
-    return listed
-
-
-def _joining_order(chunks: list[Chunk]) -> list[int]:
-    return sorted(range(len(chunks)), key=lambda i: (chunks[i].index, chunks[i].offset))
-
-
-def concat_chunks(chunks: Chunks | Iterable[Chunk]) -> Tensor:
-    """Join chunks in order of `index`, and then of `offset`. Nothing is copied.
-
-    Parameters
-    ----------
-    chunks
-        Such as `reduce_scatter_within_replica` gives.
-
-    Returns
-    -------
-    A flat view of them all.
-
-    Raises
-    ------
-    InputError
-        If there are none, or they are not chunks.
-
-    Examples
-    --------
-    >>> from poplar_core import FLOAT, Graph, Sequence, Target
-    >>> graph, prog = Graph(Target.create_ipu_target(4), replication_factor=1), Sequence()
-    >>> x = graph.add_variable(FLOAT, [4, 6], "x", mapping="linear")
-    >>> gcl.concat_chunks(gcl.reduce_scatter_within_replica(graph, x, "add", prog)).shape
-    (6,)
-    """
-    listed = _chunk_list("concat_chunks", chunks)
-    return concat([listed[i].tensor.flatten() for i in _joining_order(listed)])
+__all__ = ["all_gather_within_replica", "all_reduce_within_replica", "reduce_scatter_within_replica"]
 
 
 class _WithinReplica:
@@ -127,7 +47,9 @@ class _WithinReplica:
     ) -> None:
         self.name = debug_name(context, f"{collective.name}_within_replica")
         check_graph_and_prog(self.name, graph, prog)
-        self.graph, self.prog, self.ipus = graph, prog, graph.target.num_ipus
+        self.graph = graph
+        self.prog = prog
+        self.ipus = graph.target.num_ipus
         whole, replicas = graph.top_level.target, graph.replication_factor
         self.members = np.unique(graph.tiles // whole.tiles_per_ipu)
         """The IPUs of a replica that this graph, which may be a virtual one, has."""
@@ -148,11 +70,9 @@ class _WithinReplica:
             )
 
     def rows(self, tensor: Any, rank: int | None = None) -> list[Tensor]:
-        if (
-            not isinstance(tensor, Tensor)
-            or tensor.shape[:1] != (self.ipus,)
-            or rank not in (None, tensor.rank)
-        ):
+        """Each IPU's row of a tensor, flat. With a `rank`, the tensor must have that many axes."""
+        has_rows = isinstance(tensor, Tensor) and tensor.shape[:1] == (self.ipus,)
+        if not has_rows or rank not in (None, tensor.rank):
             shape = f"[{self.ipus}, {'elements' if rank else '...'}]"
             raise InputError(
                 f"{self.name} takes a tensor of shape {shape}, a row for each IPU, not {tensor!r}"
@@ -164,16 +84,19 @@ class _WithinReplica:
         return self.graph.add_variable(like.type, list(shape), self.name, metadata=metadata)
 
     def placed(self, tensor: Tensor, ipu: int) -> Tensor:
+        """Spread a tensor over the tiles of one IPU, and return it."""
         tiles = self.graph.target.tiles_per_ipu
         map_tensor_linearly(self.graph.create_virtual_graph(ipu * tiles, (ipu + 1) * tiles), tensor)
         return tensor
 
     def _on_its_ipu(self, piece: Tensor, ipu: int) -> Tensor:
         """A piece that lies elsewhere is copied there first, which costs time."""
-        layout, tiles = self.graph.layout(piece), self.graph.tiles.reshape(self.ipus, -1)[ipu]
+        layout = self.graph.layout(piece)
+        tiles = self.graph.tiles.reshape(self.ipus, -1)[ipu]
         if not layout.is_complete or np.isin(layout.tiles, tiles).all():
             return piece
-        self.prog.add(Copy(piece, moved := self.placed(self.variable(piece, piece.shape), ipu)))
+        moved = self.placed(self.variable(piece, piece.shape), ipu)
+        self.prog.add(Copy(piece, moved))
         return moved
 
     def add(
@@ -181,10 +104,15 @@ class _WithinReplica:
         pieces: list[Tensor],
         outputs: list[Tensor],
         length: int,
-        sends: Callable[[np.ndarray], np.ndarray],
-        keeps: Callable[[np.ndarray], np.ndarray],
+        *,
+        sends: Callable[[np.ndarray], np.ndarray] = np.ascontiguousarray,
+        keeps: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
-        """Each IPU `sends` its piece as `length` elements, and `keeps` its output from the result."""
+        """Add the collective to the program.
+
+        `sends` makes an IPU's piece into its input, of `length` elements, and `keeps` picks its output from
+        its result.
+        """
         call, ipus, dtype = self.call, self.ipus, pieces[0].dtype
         prepared = prepare_both(call, [((length,), pieces[0])])
         # Every replica does the same, so this one plays the first group and the others take no part.
@@ -196,9 +124,8 @@ class _WithinReplica:
         def run(replica: Replica, *arrays: np.ndarray) -> None:
             results = np.empty((ipus, size), dtype)
             (move,) = prepared[replica.nanoo].operation.moves
-            if rounds and (seed := replica.rounding_seed()) is not None:
-                (word,) = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-                move = cast(GroupedMove, move).stochastic(int(word))
+            if rounds and (key := rounding_key(replica)) is not None:
+                move = stochastic(move, key)
             move.perform([*map(sends, arrays[:ipus]), *others], [*results, *others])
             for result, out in zip(results, arrays[ipus:], strict=True):
                 out[...] = keeps(result)[: len(out)]
@@ -210,6 +137,7 @@ class _WithinReplica:
         self.prog.add(Kernel(self.name, run, sources, outputs, Cost(fetched=nothing_else, joint=joint)))
 
     def result_rows(self, like: Tensor, shape: Iterable[int]) -> tuple[Tensor, list[Tensor]]:
+        """A new variable with row i on IPU i, and its rows, flat."""
         result = self.variable(like, shape)
         return result, [self.placed(row.flatten(), ipu) for ipu, row in enumerate(result)]
 
@@ -259,7 +187,7 @@ def all_reduce_within_replica(
     within = _WithinReplica(ALL_REDUCE, graph, prog, debug_context, options, op)
     rows = within.rows(to_reduce)
     result, outputs = within.result_rows(to_reduce, to_reduce.shape)
-    within.add(rows, outputs, rows[0].size, np.ascontiguousarray, np.asarray)
+    within.add(rows, outputs, rows[0].size)
     return result
 
 
@@ -300,17 +228,19 @@ def reduce_scatter_within_replica(
     [1, 1, 2, 2]
     """
     within = _WithinReplica(REDUCE_SCATTER, graph, prog, debug_context, options, op)
-    rows, ipus = within.rows(to_reduce, rank=2), within.ipus
+    ipus = within.ipus
+    rows = within.rows(to_reduce, rank=2)
     fragments = list(pairwise(rows[0].size * i // ipus for i in range(ipus + 1)))
     layout = within.call.membership.alike_groups(within.call.settings.ring_layout)[0].layout
-    indices, longest = np.argsort(layout.ring).tolist(), ceil_div(rows[0].size, ipus)
+    indices = np.argsort(layout.ring).tolist()  # Each IPU's place on the ring.
+    longest = ceil_div(rows[0].size, ipus)
     bounds = [fragments[index] for index in indices]
     outputs = [within.placed(within.variable(to_reduce, [b - a]), ipu) for ipu, (a, b) in enumerate(bounds)]
 
     def sends(row: np.ndarray) -> np.ndarray:
         return np.concatenate([_padded(row[begin:end], longest) for begin, end in bounds])
 
-    within.add(rows, outputs, ipus * longest, sends, np.asarray)
+    within.add(rows, outputs, ipus * longest, sends=sends)
     return Chunks([Chunk(tensor, index) for tensor, index in zip(outputs, indices, strict=True)], to_reduce)
 
 
@@ -349,16 +279,17 @@ def all_gather_within_replica(
     (4, 6)
     """
     within = _WithinReplica(ALL_GATHER, graph, prog, debug_context, options)
-    chunks = _chunk_list(within.name, to_gather)
+    chunks = chunk_list(within.name, to_gather)
     if len(chunks) != within.ipus:
         raise InputError(f"{within.name} takes a chunk for each of {within.ipus} IPUs, not {len(chunks)}")
-    pieces, joined = [chunk.tensor.flatten() for chunk in chunks], concat_chunks(chunks)
+    pieces = [chunk.tensor.flatten() for chunk in chunks]
+    joined = concat_chunks(chunks)
     longest = max(piece.size for piece in pieces)
-    bounds = [(i * longest, i * longest + pieces[i].size) for i in _joining_order(chunks)]
+    bounds = [(i * longest, i * longest + pieces[i].size) for i in joining_order(chunks)]
     result, outputs = within.result_rows(joined, [within.ipus, joined.size])
 
     def keeps(gathered: np.ndarray) -> np.ndarray:
         return np.concatenate([gathered[begin:end] for begin, end in bounds])
 
-    within.add(pieces, outputs, longest, lambda piece: _padded(piece, longest), keeps)
+    within.add(pieces, outputs, longest, sends=lambda piece: _padded(piece, longest), keeps=keeps)
     return result

@@ -11,7 +11,7 @@ from gcl.errors import ScheduleError
 from gcl.groups.comm_group import Groups
 from gcl.limits import MAX_SLOTS
 from gcl.schedules.compose import embed
-from gcl.schedules.schedule import UNPINNED, Flow, Schedule, count_steps, pinned_routes
+from gcl.schedules.schedule import UNPINNED, Flow, Schedule, Transfers, count_steps, pinned_routes
 from gcl.schedules.verify import check_one_group, verify
 from gclsim_core.limits import check_limit, whole_number
 
@@ -27,30 +27,25 @@ class _WrittenStep:
     singles: list[tuple[int, int, int, int, bool]] = field(default_factory=list)
     """Transfers since the last batch. Most come one at a time, for which tuples are far quicker."""
 
-    def add_batch(self, columns: Any, via: np.ndarray | None = None) -> None:
-        sender, source, receiver, target, reduce = columns
-        self.batches.append(
-            Flow("", "", sender, receiver, np.array([0]), source, target, reduce > 0, via=via)
-        )
+    def add_batch(self, transfers: Transfers, via: np.ndarray | None = None) -> None:
+        self.close_singles()
+        self.batches.append(transfers.as_flow(self.phase, "", 0, via))
 
     def close_singles(self) -> None:
         if self.singles:
-            self.add_batch(np.array(self.singles).T)
+            self.batches.append(Transfers._make(np.array(self.singles).T).as_flow(self.phase, "", 0))
             self.singles = []
 
     def flow(self, step: int) -> Flow:
-        def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(batch, name) for batch in self.batches])
-
-        ends = joined("senders"), joined("receivers")
-        moves = joined("source"), joined("target"), joined("reduce")
-        return Flow(
-            self.phase, f"step {step}", *ends, np.array([step]), *moves, via=pinned_routes(self.batches)
-        )
+        columns = zip(*(batch.transfers(0) for batch in self.batches), strict=True)
+        joined = Transfers._make(map(np.concatenate, columns))
+        return joined.as_flow(self.phase, f"step {step}", step, pinned_routes(self.batches))
 
 
 @dataclass(frozen=True)
 class _Included:
+    """A whole schedule as one part of a larger. `ranks` and `slots` are as `embed` takes them."""
+
     schedule: Schedule
     ranks: np.ndarray
     slots: np.ndarray
@@ -95,7 +90,8 @@ class ScheduleBuilder:
         root: int = 0,
         name: str = "custom",
     ) -> None:
-        kind, ranks = collective_named(collective), whole_number("ranks", ranks)
+        kind = collective_named(collective)
+        ranks = whole_number("ranks", ranks)
         chunks = ranks if chunks is None else whole_number("chunks", chunks)
         check_limit(ranks * chunks, MAX_SLOTS, "slots to verify", "use fewer ranks or chunks")
         if chunks % ranks and kind.sharded:
@@ -191,12 +187,12 @@ class ScheduleBuilder:
         return self._blank.first_output + chunk
 
     def scratch(self, index: Any) -> Any:
-        """A spare slot, or an array of them. There are as many as are used."""
+        """The spare slot with this index, or an array of them. A rank has as many as the schedule uses."""
         whole_number("a scratch slot's index", index if np.ndim(index) == 0 else np.min(index), least=0)
         return self._blank.first_scratch + (index if np.ndim(index) == 0 else np.asarray(index))
 
     def build(self) -> Schedule:
-        """The schedule, verified."""
+        """Finish the schedule, and verify it."""
         self.next_step()
         # Included schedules keep their own scratch slots, after the last that the user named.
         named = max([self._blank.first_scratch, *(_last_slot(part) + 1 for part in self._done)])
@@ -233,16 +229,15 @@ class ScheduleBuilder:
             return
         if any(column.dtype.kind not in "iu" for column in columns[:4]):
             raise self._fault(*numbers[:3], "ranks and chunks are whole numbers")
+        # If any transfer is out of range, so is one with the least or the greatest number in some column.
         for extreme in {int(place) for each in columns[:4] for place in (each.argmin(), each.argmax())}:
             self._check(*(column[extreme].item() for column in columns))
         routes = None if via is None else _whole_numbers(via, "via", 2**31, least=UNPINNED)
         if routes is not None and len(routes) not in (1, len(columns[0])):
             raise self._fault(*numbers[:3], "via needs one route, or a row for each transfer")
-        self._step.close_singles()
-        self._step.add_batch(
-            [column.astype(int) for column in columns],
-            None if routes is None else np.broadcast_to(routes, (len(columns[0]), routes.shape[1])),
-        )
+        if routes is not None:
+            routes = np.broadcast_to(routes, (len(columns[0]), routes.shape[1]))
+        self._step.add_batch(Transfers._make(column.astype(int) for column in columns), routes)
 
     def _check(self, sender: int, source: int, receiver: int, target: int, reduce: bool) -> None:
         blank = self._blank
@@ -268,16 +263,12 @@ def _last_slot(part: _WrittenStep | _Included) -> int:
 
 
 def _whole_numbers(given: Any, what: str, below: int, least: int = 0) -> np.ndarray:
-    """A list or rows of them, as rows."""
+    """Check a list of whole numbers, or rows of them, and return it as rows."""
     try:
         rows = np.array(given, ndmin=2)
     except ValueError:
         raise ScheduleError(f"the rows of {what} must all have one length") from None
-    if (
-        rows.ndim > 2
-        or rows.dtype.kind not in "iu"
-        or not rows.size
-        or not least <= rows.min() <= rows.max() < below
-    ):
+    is_a_table = rows.ndim == 2 and rows.dtype.kind in "iu" and rows.size > 0
+    if not (is_a_table and least <= rows.min() <= rows.max() < below):
         raise ScheduleError(f"{what} must be whole numbers from {least} to {below - 1}, in a list or in rows")
     return rows.astype(int)

@@ -36,7 +36,7 @@ def in_sequence(*stages: Sequence[Flow]) -> tuple[Flow, ...]:
 
 
 def backwards(flows: Sequence[Flow], phase: str, *, reduce: bool) -> tuple[Flow, ...]:
-    """The same transfers in the other direction and order. Gathering is reducing, backwards."""
+    """The same transfers in the other direction and order, which turns a broadcast into a reduce."""
     last_step = count_steps(flows) - 1
 
     def turned(flow: Flow) -> Flow:
@@ -161,6 +161,7 @@ def numbered(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def cut_alike(*schedules: Schedule) -> tuple[Schedule, ...]:
+    """The same schedules, refined so that they all have one number of chunks."""
     chunks = lcm(*(schedule.chunks for schedule in schedules))
     return tuple(refine(schedule, chunks) for schedule in schedules)
 

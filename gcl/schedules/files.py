@@ -15,7 +15,7 @@ __all__ = ["SUFFIXES", "ScheduleFile", "load_schedule", "save_schedule"]
 
 SUFFIXES = (".json", ".xml")
 MAX_FILE_BYTES = 2**27
-BYTES_PER_TRANSFER = 32
+_BYTES_PER_TRANSFER = 32
 """The most that a transfer takes in JSON, when ranks and slots have four digits."""
 
 
@@ -86,7 +86,7 @@ def save_schedule(schedule: Schedule, path: str | os.PathLike[str]) -> None:
     Warns
     -----
     UserWarning
-        If the XML passes a limit of the MSCCL runtimes, or leaves out pinned routes, which it cannot hold.
+        If the XML exceeds a limit of the MSCCL runtimes, or leaves out pinned routes, which it cannot hold.
 
     Examples
     --------
@@ -100,13 +100,13 @@ def save_schedule(schedule: Schedule, path: str | os.PathLike[str]) -> None:
     from gcl.schedules.msccl.writer import to_xml
 
     check_one_group(schedule)
-    most = MAX_FILE_BYTES // BYTES_PER_TRANSFER
+    most = MAX_FILE_BYTES // _BYTES_PER_TRANSFER
     check_limit(schedule.moves, most, "transfers in a file", "use fewer ranks or chunks")
-    text, passed = to_xml(schedule) if _is_xml(path) else (to_json(schedule), [])
+    text, exceeded = to_xml(schedule) if _is_xml(path) else (to_json(schedule), [])
     check_limit(len(text), MAX_FILE_BYTES, "bytes in a file", "save it as JSON, or use fewer ranks or chunks")
     write_text(path, text)
-    if passed:
-        warnings.warn(f"{path} passes the MSCCL runtimes' limits, with {'; '.join(passed)}", stacklevel=2)
+    if exceeded:
+        warnings.warn(f"{path} exceeds the MSCCL runtimes' limits, with {'; '.join(exceeded)}", stacklevel=2)
     if schedule.pins_routes and _is_xml(path):
         message = f"{path} leaves out the schedule's pinned routes, so it may be slower; JSON keeps them"
         warnings.warn(message, stacklevel=2)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gcl.errors import ScheduleError
 from gcl.schedules.builder import ScheduleBuilder
-from gcl.schedules.schedule import UNPINNED, Schedule
+from gcl.schedules.schedule import UNPINNED, Schedule, Transfers
 from gclsim_core.schema import read_versioned_json
 
 __all__ = ["from_json", "to_json"]
@@ -17,6 +17,8 @@ __all__ = ["from_json", "to_json"]
 FORMAT = "gcl-sim schedule"
 VERSION = 2
 """Version 2 added pinned routes. A schedule with none is still written as version 1."""
+
+_SHORT_RUN = 16  # Fewer transfers than this are quicker to add one by one than as arrays.
 
 _Number = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
@@ -48,13 +50,8 @@ def to_json(schedule: Schedule) -> str:
     """A step to a line, so that a person can read and edit the file."""
     lines = []
     for step, (running, expanded) in enumerate(zip(schedule.steps, schedule.expand(), strict=True)):
-        rows = np.array(expanded).T.tolist()
-        transfers: list[list[Any]] = [[*row[:4], "reduce" if row[4] else "copy"] for row in rows]
-        if (routes := schedule.routes_in(step)) is not None:
-            for transfer, route in zip(transfers, routes.tolist(), strict=True):
-                if links := [link for link in route if link != UNPINNED]:
-                    transfer.append(links)
         if running:
+            transfers = _listed(expanded, schedule.routes_in(step))
             entry = {"phase": schedule.flows[running[0]].phase, "transfers": transfers}
             lines.append(json.dumps(entry, separators=(",", ":")))
     head = {
@@ -69,6 +66,16 @@ def to_json(schedule: Schedule) -> str:
     return json.dumps(head).removesuffix("}") + ', "steps": [\n' + ",\n".join(lines) + "\n]}\n"
 
 
+def _listed(step: Transfers, routes: np.ndarray | None) -> list[list[Any]]:
+    """A step's transfers in the form of `_StoredTransfer`."""
+    transfers = [[*ends, "reduce" if reduce else "copy"] for *ends, reduce in np.array(step).T.tolist()]
+    if routes is not None:
+        for transfer, route in zip(transfers, routes.tolist(), strict=True):
+            if links := [link for link in route if link != UNPINNED]:
+                transfer.append(links)
+    return transfers
+
+
 def from_json(content: bytes) -> Schedule:
     stored = read_versioned_json(content, FORMAT, VERSION, _StoredSchedule, ScheduleError)
     name = "custom" if stored.name is None else stored.name
@@ -78,12 +85,18 @@ def from_json(content: bytes) -> Schedule:
     adders = {"copy": builder.send, "reduce": builder.reduce}
     for index, step in enumerate(stored.steps):
         builder.next_step(step.phase)
-        for (action, _), run in groupby(step.transfers, lambda each: (each.action.lower(), len(each.via))):
+        for (action, via_length), run in groupby(
+            step.transfers, lambda each: (each.action.lower(), len(each.via))
+        ):
             if action not in adders:
                 raise ScheduleError(
                     f'step {index}: a transfer does a "copy" or a "reduce", not {action!r:.80}'
                 )
             rows = [(each.sender, each.receiver, each.source, each.target, *each.via) for each in run]
-            table = np.array(rows)
-            adders[action](*table.T[:4], via=table[:, 4:] if table.shape[1] > 4 else None)
+            if len(rows) < _SHORT_RUN and not via_length:
+                for row in rows:
+                    adders[action](*row)
+            else:
+                table = np.array(rows)
+                adders[action](*table.T[:4], via=table[:, 4:] if via_length else None)
     return builder.build()

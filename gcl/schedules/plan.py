@@ -33,7 +33,7 @@ class Plan:
 
     @property
     def group_schedule(self) -> Schedule:
-        """The first group's."""
+        """The schedule of the first group, between its ranks."""
         return self.group_schedules[0]
 
     @property
@@ -65,7 +65,7 @@ class Plan:
         return self.schedule.nbytes + sum(each.nbytes for each in self.group_schedules)
 
     def copy_maps(self) -> list[CopyMap]:
-        """Who sends to whom: a map for each strand of each phase, however often it repeats."""
+        """Who sends to whom: a map for each named flow of each phase, however often it repeats."""
         strands: dict[tuple[str, str], list[Flow]] = {}
         for flow in self.schedule.flows:
             strands.setdefault((flow.phase, flow.name), []).append(flow)

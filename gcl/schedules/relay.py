@@ -16,20 +16,19 @@ from topology import OutOfReachError
 __all__ = ["refuse_relays", "store_and_forward"]
 
 NextHop = Callable[[np.ndarray, np.ndarray], np.ndarray]
-BATCH = 2**16
+_BATCH = 2**16
 """Transfers that are routed at once, which bounds the memory that routing takes."""
-SAMPLE_EVERY = 997
+_SAMPLE_EVERY = 997
 """A prime, so that a sample of the transfers does not fall in step with the racks."""
 
 
 def refuse_relays(schedule: Schedule, next_hop: NextHop, why: str) -> None:
     """Raise if a transfer is out of reach. `why` says what rules relays out, and what to do."""
     for flow in schedule.flows:
-        for index in np.flatnonzero(next_hop(flow.senders, flow.receivers) != flow.receivers)[:1]:
-            raise OutOfReachError(
-                f"replica {flow.senders[index]} cannot reach replica {flow.receivers[index]} directly "
-                f"and {why}"
-            )
+        too_far = next_hop(flow.senders, flow.receivers) != flow.receivers
+        if too_far.any():
+            sender, receiver = flow.senders[too_far][0], flow.receivers[too_far][0]
+            raise OutOfReachError(f"replica {sender} cannot reach replica {receiver} directly and {why}")
 
 
 def store_and_forward(schedule: Schedule, next_hop: NextHop) -> Schedule:
@@ -73,12 +72,12 @@ def _paths(schedule: Schedule, next_hop: NextHop) -> np.ndarray:
         while len(travelling := np.flatnonzero(stops[-1] != goals)):
             check_transfers(len(stops) * len(senders))
             stops.append(goals.copy())
-            for batch in np.array_split(travelling, 1 + len(travelling) // BATCH):
+            for batch in np.array_split(travelling, 1 + len(travelling) // _BATCH):
                 stops[-1][batch] = next_hop(stops[-2][batch], goals[batch])
         return np.array(stops)
 
-    if len(senders) > SAMPLE_EVERY**2:  # A sample shows most jobs that are too large, for far less work.
-        follow(slice(None, None, SAMPLE_EVERY))
+    if len(senders) > _SAMPLE_EVERY**2:  # A sample shows most jobs that are too large, for far less work.
+        follow(slice(None, None, _SAMPLE_EVERY))
     return follow(slice(None))
 
 
@@ -97,7 +96,8 @@ def _chain(
     flow: Flow, repeats: np.ndarray, starts: np.ndarray, stops: np.ndarray, scratch: np.ndarray
 ) -> Iterator[Flow]:
     """A flow for each hop. Transfers that stay put are left out, but for the first hop and the last."""
-    last, relayed = len(stops) - 2, stops[1] != flow.receivers
+    last = len(stops) - 2
+    relayed = stops[1] != flow.receivers
     source, target = (FlowSlots(flow, of_target, repeats) for of_target in (False, True))
     for hop in range(last + 1):
         moving = slice(None) if hop in (0, last) else stops[hop] != stops[hop + 1]

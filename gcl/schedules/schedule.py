@@ -111,13 +111,18 @@ class FlowSlots(SlotRule):
 
 
 class Transfers(NamedTuple):
-    """One step written out, a chunk to each entry."""
+    """Transfers written out, with an entry for each chunk that moves."""
 
     sender: np.ndarray
     source: np.ndarray
     receiver: np.ndarray
     target: np.ndarray
     reduce: np.ndarray
+
+    def as_flow(self, phase: str, name: str, step: int, via: np.ndarray | None = None) -> Flow:
+        """A flow that makes these transfers once."""
+        sender, source, receiver, target, reduce = self
+        return Flow(phase, name, sender, receiver, np.array([step]), source, target, reduce > 0, via=via)
 
 
 _NO_TRANSFERS = Transfers._make([*np.empty((4, 0), int), np.empty(0, bool)])

@@ -26,11 +26,11 @@ class Encoded(NamedTuple):
     """What crosses a link."""
 
     codes: np.ndarray
-    """In the shape of the values."""
+    """The encoded values, in the shape that they had."""
     scales: np.ndarray | None
-    """One for each block along the last axis."""
+    """A scale for each block along the last axis, if the format has them."""
     dtype: np.dtype
-    """Of the values, which the receiver knows."""
+    """The type that the values had. It is not sent, since the receiver knows it."""
 
 
 class Spacing(NamedTuple):
@@ -49,13 +49,17 @@ class Codec(ABC):
 
     block: Block = None
     seed: int | None = None
-    """Of stochastic rounding. None rounds to nearest."""
+    """The seed of stochastic rounding. None rounds to nearest."""
     least_peak: float = 0.0
     """A magnitude that every scale must hold, whatever its block has. See `for_tensors`."""
 
     @abstractmethod
     def encode(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> Encoded:
-        """`draw` numbers the first random draw of each row. Without `nanoo`, overflow gives the largest."""
+        """Turn values into what crosses a link.
+
+        For stochastic rounding, `draw` is the number of each row's first random draw. `nanoo` is the IPU's
+        setting for NaN on overflow: without it, a value that overflows becomes the format's largest.
+        """
 
     @abstractmethod
     def decode(self, encoded: Encoded) -> np.ndarray:
@@ -63,7 +67,7 @@ class Codec(ABC):
 
     @abstractmethod
     def nbytes(self, elements: int) -> int:
-        """Of a message of so many elements, with its scales."""
+        """The size of a message of so many elements, with its scales."""
 
     @abstractmethod
     def spacing(self, peak: np.ndarray | float) -> Spacing:
@@ -81,11 +85,11 @@ class Codec(ABC):
         return finding_scales + cast, cast
 
     def stochastic(self, seed: int) -> Self:
-        """The same where the device is told to round stochastically, which some formats can follow."""
+        """This codec on a device that is told to round stochastically. Only some formats can follow that."""
         return self
 
     def for_tensors(self, tensors: Iterable[np.ndarray], squared: bool = False) -> Self:
-        """The same, where one scale serves a whole reduction of these flat tensors, or of their squares.
+        """This codec, with one scale for a whole reduction of these flat tensors, or of their squares.
 
         A reduction sends a chunk at a time. Each takes this scale, or a larger one if its sums outgrow it.
         """
@@ -98,7 +102,7 @@ class Codec(ABC):
         return agreed
 
     def block_length(self, elements: int) -> int:
-        """In a row of so many elements."""
+        """How many elements share a scale, in a row of so many."""
         return max(min(self.block, elements) if isinstance(self.block, int) else elements, 1)
 
     def count_scales(self, elements: int) -> int:
@@ -119,9 +123,12 @@ class Codec(ABC):
 
 
 def checked_block(block: object) -> Block:
-    if block is None or (isinstance(block, str) and letters(block) == "tensor"):
-        return None if block is None else "tensor"
+    """A block as a user gives it, in its one proper form."""
+    if block is None:
+        return None
     if isinstance(block, str):
+        if letters(block) == "tensor":
+            return "tensor"
         raise InputError(f"a wire's block is a number of elements, 'tensor' or None, not {block!r}")
     return min(whole_number("a wire's block", block), _LONGEST_BLOCK)
 

@@ -77,7 +77,8 @@ class Wire(Codec):
 
     def encode(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> Encoded:
         values = np.atleast_1d(values)
-        scales, scaled = None, numbers.widen(values)
+        scaled = numbers.widen(values)
+        scales = None
         if self.block:
             scales = self._scales(self.peaks(scaled))
             scaled = np.ldexp(scaled, -self.for_each_element(scales, values.shape[-1]))
@@ -132,6 +133,7 @@ class Wire(Codec):
         return DEFAULT_BLOCK if self.dtype.itemsize == 1 else None
 
     def _scales(self, peaks: Any) -> np.ndarray:
+        """For each block's largest magnitude, the exponent of the least power of two that holds it."""
         fraction, exponent = np.frexp(peaks)
         top_fraction, top_exponent = math.frexp(numbers.float_format(self.dtype).max)
         scales = np.where(peaks > 0, exponent - top_exponent + (fraction > top_fraction), -MOST_BLOCK_SCALE)
@@ -139,7 +141,7 @@ class Wire(Codec):
 
 
 def spacing_of(dtype: np.dtype) -> Spacing:
-    """Of any float type."""
+    """How finely a float type rounds, whatever its width."""
     if numbers.is_narrow(dtype):
         return Spacing(numbers.float_format(dtype).eps, numbers.float_format(dtype).min_subnormal)
     return Spacing(float(np.finfo(dtype).eps), float(np.finfo(dtype).smallest_subnormal))

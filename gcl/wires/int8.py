@@ -11,7 +11,7 @@ from poplar_core.numbers import widen
 
 __all__ = ["Int8Wire"]
 
-_LARGEST, _NAN = 127, -128
+_LARGEST, _NAN = 127, -128  # The codes of a block's largest magnitude, and of NaN.
 
 
 @dataclass(frozen=True)

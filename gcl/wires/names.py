@@ -26,6 +26,7 @@ _SPELLING = re.compile(r"([^()]+)(?:\(([^()]*)\))?")
 
 
 def wire_from(given: WireLike) -> Codec | None:
+    """The codec that a `wire=` argument stands for, or None for no wire."""
     if given is None:
         return None
     if isinstance(given, Codec):

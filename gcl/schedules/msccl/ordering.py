@@ -33,6 +33,7 @@ class Turn(NamedTuple):
     clock: np.ndarray
 
     def follows(self, thread: int, step: int) -> bool:
+        """Whether this step is sure to come after one that has already run."""
         return thread == self.thread or self.clock[thread] > step
 
 
@@ -54,7 +55,8 @@ def turns(program: MscclProgram) -> Iterator[Turn]:
     signals: dict[tuple[int, int, int], Turn] = {}
     messages: defaultdict[Connection, deque[Turn]] = defaultdict(deque)
     asleep: defaultdict[object, list[int]] = defaultdict(list)
-    awake, in_flight = deque(range(len(blocks))), 0
+    awake = deque(range(len(blocks)))
+    in_flight = 0
     while awake:
         thread = awake.popleft()
         block, step = blocks[thread], done[thread]
@@ -70,9 +72,9 @@ def turns(program: MscclProgram) -> Iterator[Turn]:
             continue
         if awaited:
             waiters[awaited] -= 1
-            clocks[thread] = _after(
-                clocks[thread], signals[awaited] if waiters[awaited] else signals.pop(awaited)
-            )
+            clocks[thread] = _after(clocks[thread], signals[awaited])
+            if not waiters[awaited]:
+                del signals[awaited]
         if action.receives:
             clocks[thread] = _after(clocks[thread], messages[incoming(block)].popleft())
         turn = Turn(block, step, thread, clocks[thread])
@@ -84,19 +86,20 @@ def turns(program: MscclProgram) -> Iterator[Turn]:
             messages[outgoing(block)].append(turn)
             awake += asleep.pop(("message", outgoing(block)), ())
         in_flight += action.sends - action.receives
-        if (held := (len(signals) + in_flight) * len(blocks)) > _MOST_CLOCK_ENTRIES:
-            check_limit(held, _MOST_CLOCK_ENTRIES, "clock entries to find races", "use fewer thread blocks")
+        held = (len(signals) + in_flight) * len(blocks)
+        check_limit(held, _MOST_CLOCK_ENTRIES, "clock entries to find races", "use fewer thread blocks")
         done[thread] += 1
         awake.append(thread)
     if stuck := {block: step for block, step in zip(blocks, done, strict=True) if step < len(block.steps)}:
         _explain_deadlock(program, stuck)
-    for sent in (queue[0] for queue in messages.values() if queue):
+    if sent := next((queue[0] for queue in messages.values() if queue), None):
         raise ScheduleError(
             f"{sent.block.where(sent.step)} sends what rank {sent.block.sends_to} never receives"
         )
 
 
 def _after(clock: np.ndarray, turn: Turn) -> np.ndarray:
+    """A clock, once its thread block has learnt that this turn is done."""
     merged = np.maximum(clock, turn.clock)
     merged[turn.thread] = max(merged[turn.thread], turn.step + 1)
     return merged
@@ -107,9 +110,10 @@ def _check_connections(blocks: list[ThreadBlock]) -> None:
         users: dict[Connection, ThreadBlock] = {}
         for block in blocks:
             if NOBODY not in end(block) and (other := users.setdefault(end(block), block)) is not block:
+                peer = block.sends_to if end is outgoing else block.receives_from
                 raise ScheduleError(
                     f"a race: thread blocks {other.id} and {block.id} of rank {block.rank} both {verb} "
-                    f"rank {sum(end(block)[:2]) - block.rank} on channel {block.channel}"
+                    f"rank {peer} on channel {block.channel}"
                 )
 
 
@@ -134,11 +138,16 @@ def _count_waiters(program: MscclProgram) -> Counter[tuple[int, int, int]]:
 def _explain_deadlock(program: MscclProgram, stuck: dict[ThreadBlock, int]) -> NoReturn:
     """Follow who waits for whom, to a circle or to a message that nobody sends."""
     senders = {outgoing(block): block for block in stuck}
-    block, chain = next(iter(stuck)), dict[ThreadBlock, None]()
+    block = next(iter(stuck))
+    chain: dict[ThreadBlock, int] = {}  # Each with its place in the chain.
     while block not in chain:
-        chain[block] = None
+        chain[block] = len(chain)
         awaited = block.steps[stuck[block]].waits_for
-        if awaited and stuck.get(other := program.blocks[block.rank, awaited[0]], 2**62) <= awaited[1]:
+        if (
+            awaited
+            and (other := program.blocks[block.rank, awaited[0]]) in stuck
+            and stuck[other] <= awaited[1]
+        ):
             block = other
         elif incoming(block) in senders:
             block = senders[incoming(block)]
@@ -147,7 +156,7 @@ def _explain_deadlock(program: MscclProgram, stuck: dict[ThreadBlock, int]) -> N
                 f"a deadlock: {block.where(stuck[block])} waits for a message that rank "
                 f"{block.receives_from} never sends on channel {block.channel}"
             )
-    circle = list(chain)[list(chain).index(block) :]
+    circle = list(chain)[chain[block] :]
     others = "".join(f"{each.where(stuck[each])}, which waits for " for each in circle[1:4])
     end = "the first again" if len(circle) <= 4 else f"{len(circle) - 4} more in a circle"
     raise ScheduleError(

@@ -57,6 +57,8 @@ class Instruction(NamedTuple):
 
 @dataclass(eq=False)
 class ThreadBlock:
+    """Steps that one rank runs in order. It sends to at most one peer, and receives from at most one."""
+
     rank: int
     id: int
     sends_to: int
@@ -104,8 +106,11 @@ def _refuse_doctype(*_: object) -> None:
 
 
 class _Attributes:
+    """The attributes of one element, in any letter case, each checked as it is asked for."""
+
     def __init__(self, element: str, given: dict[str, str]) -> None:
-        self.element, self.given = element, {name.lower(): value for name, value in given.items()}
+        self.element = element
+        self.given = {name.lower(): value for name, value in given.items()}
 
     def text(self, name: str, default: str | None = None) -> str:
         if (value := self.given.get(name, default)) is None:
@@ -127,6 +132,8 @@ class _Attributes:
 
 
 class _ElementHandler:
+    """Builds a program as the parser meets its elements."""
+
     program: MscclProgram
     block: ThreadBlock
 
@@ -139,18 +146,19 @@ class _ElementHandler:
                 f"<{tag:.40}> is out of place; MSCCL XML nests <algo>, <gpu>, <tb> and <step>"
             )
         element = self.block.where(len(self.block.steps)) if tag.lower() == "step" else f"<{tag}>"
-        (self._algo, self._gpu, self._tb, self._step)[self.depth](_Attributes(element, given))
+        read = (self._algo, self._gpu, self._tb, self._step)[self.depth]
+        read(_Attributes(element, given))
         self.depth += 1
 
     def end(self, _: str) -> None:
         self.depth -= 1
 
     def _algo(self, given: _Attributes) -> None:
-        ranks, chunks, named = given.number("ngpus", 1), given.number("nchunksperloop", 1), given.text("coll")
+        ranks, chunks = given.number("ngpus", 1), given.number("nchunksperloop", 1)
+        named = given.text("coll")
         check_limit(ranks * chunks, min(MAX_SLOTS, MAX_MOVED_CHUNKS), "chunks on all the ranks", "use fewer")
-        collective = (
-            BROADCAST if letters(named) == "custom" else collective_named(named)
-        )  # As SCCL writes one.
+        # SCCL writes a broadcast as "custom".
+        collective = BROADCAST if letters(named) == "custom" else collective_named(named)
         if collective.sharded and chunks % ranks:
             raise ScheduleError(
                 f"{collective.label} has a shard per rank, so nchunksperloop must be a multiple of {ranks}"
@@ -166,8 +174,8 @@ class _ElementHandler:
         self.program.scratch[self.rank] = given.number("s_chunks", default="0")
 
     def _tb(self, given: _Attributes) -> None:
-        peers = [given.number(name, NOBODY, self.program.ranks) for name in ("send", "recv")]
-        self.block = ThreadBlock(self.rank, given.number("id"), peers[0], peers[1], given.number("chan"))
+        sends_to, receives_from = (given.number(end, NOBODY, self.program.ranks) for end in ("send", "recv"))
+        self.block = ThreadBlock(self.rank, given.number("id"), sends_to, receives_from, given.number("chan"))
         if self.program.blocks.setdefault((self.rank, self.block.id), self.block) is not self.block:
             raise ScheduleError(f"rank {self.rank} has two thread blocks with id {self.block.id}")
         check_limit(len(self.program.blocks), _MOST_THREAD_BLOCKS, "thread blocks or more", "use fewer ranks")
@@ -189,12 +197,12 @@ class _ElementHandler:
         awaited = given.number("depid", NOBODY, default="-1")
         step = Instruction(
             kind,
-            given.place("src") if action.reads_source else ("i", -1),
-            given.place("dst") if action.stores else ("o", -1),
-            0 if kind == "nop" else given.number("cnt"),
-            None if awaited == NOBODY else (awaited, given.number("deps")),
-            given.number("hasdep", 0, 2, default="0") == 1,
-            given.number("at", default="0"),
+            source=given.place("src") if action.reads_source else ("i", -1),
+            target=given.place("dst") if action.stores else ("o", -1),
+            chunks=0 if kind == "nop" else given.number("cnt"),
+            waits_for=None if awaited == NOBODY else (awaited, given.number("deps")),
+            signals=given.number("hasdep", 0, 2, default="0") == 1,
+            at=given.number("at", default="0"),
         )
         self.moved += step.chunks
         check_limit(self.moved, 2 * MAX_MOVED_CHUNKS, "chunks or more sent and received", "use fewer")

@@ -6,16 +6,17 @@ a step of its own, which uses no link. So the schedule adds in the program's ord
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
+from gcl.collectives.declarations import Holding
 from gcl.errors import ScheduleError
 from gcl.schedules.msccl.ordering import Connection, Turn, incoming, outgoing, turns
 from gcl.schedules.msccl.program import ACTIONS, MscclProgram, ThreadBlock, parse_program
-from gcl.schedules.schedule import Flow, Schedule
+from gcl.schedules.schedule import Flow, Schedule, Transfers
 from gcl.schedules.verify import prove
 from gclsim_core.units import counted
 
@@ -35,7 +36,7 @@ class _HeldChunk(NamedTuple):
     """A bit for each rank whose input is in it."""
 
 
-class _Message(NamedTuple):
+class _SentChunk(NamedTuple):
     """A chunk on its way."""
 
     sender: int
@@ -44,13 +45,15 @@ class _Message(NamedTuple):
 
 
 class _Access(NamedTuple):
+    """A step that read or wrote a chunk. A `Turn` says the same, but would keep its clock alive."""
+
     thread: int
     step: int
     block: ThreadBlock
 
 
 @dataclass(slots=True)
-class _Cell:
+class _BufferChunk:
     """One chunk's room in a buffer."""
 
     value: _HeldChunk | None = None
@@ -67,13 +70,15 @@ def from_xml(content: bytes) -> Schedule:
 
 
 class _DataFlow:
+    """What each buffer holds as a program runs, and the transfers that a schedule needs to do the same."""
+
     def __init__(self, program: MscclProgram) -> None:
         self.program, self.collective = program, program.collective
         self.shard = program.chunks // program.ranks
         self.blank = Schedule(self.collective, program.ranks, program.chunks, ())
-        self.cells: dict[tuple[int, str, int], _Cell] = {}
+        self.cells: dict[tuple[int, str, int], _BufferChunk] = {}
         self.next_slot = [self.blank.first_scratch] * program.ranks
-        self.in_flight: defaultdict[Connection, deque[list[_Message]]] = defaultdict(deque)
+        self.in_flight: defaultdict[Connection, deque[list[_SentChunk]]] = defaultdict(deque)
         self.transfers: defaultdict[_Moment, list[tuple[int, int, int, int, bool]]] = defaultdict(list)
 
     def take(self, turn: Turn) -> None:
@@ -86,56 +91,33 @@ class _DataFlow:
                 f"but rank {block.receives_from} sent {len(arriving)}"
             )
         (source, first_read), (target, first_written) = instruction.source, instruction.target
-        values = (
-            [self._read(turn, source, first_read + each) for each in range(count)]
-            if action.reads_source
-            else []
-        )
+        values = []
+        if action.reads_source:
+            values = [self._read(turn, source, first_read + each) for each in range(count)]
         if action.receives:
             values = [self._received(turn, *pair) for pair in zip_longest(arriving, values)]
         if action.reads_target:
             held = [self._read(turn, target, first_written + each) for each in range(count)]
             values = [self._added(turn, *pair) for pair in zip(held, values, strict=True)]
-        for each, value in enumerate(values if action.stores else ()):
-            self._write(turn, target, first_written + each, value)
+        if action.stores:
+            for offset, value in enumerate(values, first_written):
+                self._write(turn, target, offset, value)
         if action.sends:
             arrives = max([instruction.at, *(value.ready[0] for value in values)]) + 1, 0
-            self.in_flight[outgoing(block)].append([_Message(block.rank, value, arrives) for value in values])
+            self.in_flight[outgoing(block)].append(
+                [_SentChunk(block.rank, value, arrives) for value in values]
+            )
 
     def conclude(self) -> Schedule:
-        program, collective, blank = self.program, self.collective, self.blank
-        root, outputs, last = self._root(), {}, (max(self.transfers, default=(0, 0))[0] + 1, 0)
-        for rank in (rank for rank in range(program.ranks) if collective.gets(rank, root)):
-            for offset in range(self._length(rank, "o")):
-                chunk = offset + rank * self.shard if collective.scatters else offset
-                cell = outputs[rank, chunk] = self._cell(rank, "o", offset)
-                if cell.value is None:
-                    raise ScheduleError(
-                        f"no thread block of rank {rank} has a step that writes output chunk {offset}"
-                    )
-                if cell.value.slot != blank.first_output + chunk:
-                    self.transfers[last].append(
-                        (rank, cell.value.slot, rank, blank.first_output + chunk, False)
-                    )
-        flows = []
+        """The schedule, verified."""
+        root = self._root()
+        outputs = self._deliver_outputs(root)
+        flows: list[Flow] = []
         for step, moment in enumerate(sorted(self.transfers)):
-            sender, source, receiver, target, reduce = np.array(self.transfers[moment]).T
-            flows.append(
-                Flow(
-                    collective.label,
-                    "transfers",
-                    sender,
-                    receiver,
-                    np.array([step]),
-                    source,
-                    target,
-                    reduce > 0,
-                )
-            )
-        scratch = max(self.next_slot) - blank.first_scratch
-        schedule = Schedule(
-            collective, program.ranks, program.chunks, tuple(flows), scratch, root, program.name
-        )
+            transfers = Transfers._make(np.array(self.transfers[moment]).T)
+            flows.append(transfers.as_flow(self.collective.label, "transfers", step))
+        scratch = max(self.next_slot) - self.blank.first_scratch
+        schedule = replace(self.blank, flows=tuple(flows), scratch=scratch, root=root, name=self.program.name)
 
         def last_written(rank: int, chunk: int) -> str:
             write = outputs[rank, chunk].written
@@ -144,13 +126,31 @@ class _DataFlow:
         prove(schedule, last_written)
         return schedule
 
+    def _deliver_outputs(self, root: int) -> dict[tuple[int, int], _BufferChunk]:
+        """Add a last step, which copies each result to its own slot. Returns them by rank and chunk."""
+        outputs = {}
+        steps, _ = max(self.transfers, default=(0, 0))
+        for rank in range(self.program.ranks):
+            if not self.collective.gets(rank, root):
+                continue
+            for offset in range(self._length(rank, "o")):
+                chunk = offset + rank * self.shard if self.collective.scatters else offset
+                cell = outputs[rank, chunk] = self._cell(rank, "o", offset)
+                if cell.value is None:
+                    raise ScheduleError(
+                        f"no thread block of rank {rank} has a step that writes output chunk {offset}"
+                    )
+                if cell.value.slot != (slot := self.blank.first_output + chunk):
+                    self.transfers[steps + 1, 0].append((rank, cell.value.slot, rank, slot, False))
+        return outputs
+
     def _root(self) -> int:
         """Where a file does not say, it is the rank whose input is copied, or the one that ends with most."""
         program, ranks = self.program, range(self.program.ranks)
         if program.root is not None or not self.collective.rooted:
             return program.root or 0
         held = [self._contributors_to_outputs(rank) for rank in ranks]
-        if self.collective.gets(1, 0):
+        if self.collective.after is not Holding.AT_ROOT:
             return max(held[0].bit_length() - 1, 0)
         return max(ranks, key=lambda rank: held[rank].bit_count())
 
@@ -167,22 +167,23 @@ class _DataFlow:
         is_one_shard = self.collective.gathers if buffer == "i" else self.collective.scatters
         return self.shard if is_one_shard else self.program.chunks
 
-    def _cell(self, rank: int, buffer: str, offset: int) -> _Cell:
+    def _cell(self, rank: int, buffer: str, offset: int) -> _BufferChunk:
         """In place, the input and the output are parts of one whole array."""
-        collective, first, root = self.collective, rank * self.shard, self.program.root
+        collective, root = self.collective, self.program.root
+        first = rank * self.shard
         if buffer != "s" and self._length(rank, buffer) < self.program.chunks:
             offset += first
         if buffer == "o" and self.program.in_place:
             buffer = "i"
         if (cell := self.cells.get((rank, buffer, offset))) is None:
-            cell = self.cells[rank, buffer, offset] = _Cell()
+            cell = self.cells[rank, buffer, offset] = _BufferChunk()
             is_given = first <= offset < first + self.shard if collective.gathers else True
             if buffer == "i" and is_given and (root is None or collective.gives(rank, root)):
                 cell.value = _HeldChunk(offset, (0, 0), offset, 1 << rank)
         return cell
 
-    def _used(self, turn: Turn, buffer: str, offset: int, writes: bool) -> _Cell:
-        """The cell, once it is sure that no other thread block can be at it too."""
+    def _used(self, turn: Turn, buffer: str, offset: int, writes: bool) -> _BufferChunk:
+        """The cell that a step reads or writes. Raises if another thread block could use it at the time."""
         rank, verb = turn.block.rank, "writes" if writes else "reads"
         if offset >= self._length(rank, buffer):
             raise ScheduleError(
@@ -214,7 +215,7 @@ class _DataFlow:
         cell.value, cell.written, cell.read = value, _Access(turn.thread, turn.step, turn.block), {}
 
     def _sum(self, turn: Turn, a: _HeldChunk, b: _HeldChunk, sender: int, moment: _Moment) -> _HeldChunk:
-        """`a` is this rank's, and `b` the sender's."""
+        """Add the sender's chunk `b` to this rank's chunk `a`, in a new slot."""
         rank, where = turn.block.rank, turn.block.where
         if not self.collective.reduces:
             raise ScheduleError(f"{where(turn.step)} adds, but {self.collective.label} only copies")
@@ -232,7 +233,7 @@ class _DataFlow:
         steps, sums = max(a.ready, b.ready)
         return self._sum(turn, a, b, turn.block.rank, (steps, sums + 1))
 
-    def _received(self, turn: Turn, message: _Message, added_to: _HeldChunk | None) -> _HeldChunk:
+    def _received(self, turn: Turn, message: _SentChunk, added_to: _HeldChunk | None) -> _HeldChunk:
         sender, value, arrives = message
         if added_to and added_to.ready < arrives:
             return self._sum(turn, added_to, value, sender, arrives)

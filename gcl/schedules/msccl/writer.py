@@ -41,57 +41,55 @@ class _SlotRun(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class _Operation:
+class _PendingInstruction:
+    """An instruction, with those that it must follow. It has no thread block until they are dealt out."""
+
     lane: _Lane
     instruction: Instruction
-    after: list["_Operation"] = field(default_factory=list)
-    receive: "_Operation | None" = None
+    after: list["_PendingInstruction"] = field(default_factory=list)
+    receive: "_PendingInstruction | None" = None
     """For a send, the other end."""
     block: ThreadBlock | None = None
     step: int = 0
 
 
 def to_xml(schedule: Schedule) -> tuple[str, list[str]]:
-    """The text, and each of the runtimes' limits that it passes."""
-    operations = _Operations(schedule)
+    """The text, and a phrase for each of the runtimes' limits that it exceeds."""
+    operations = _InstructionList(schedule)
     for step, transfers in enumerate(schedule.expand()):
         operations.add_step(step, transfers)
     blocks = _in_thread_blocks(operations.listed, schedule.ranks)
     channels = 1 + max((block.channel for own in blocks for block in own), default=0)
-    counts = {
-        "steps in a thread block": (
-            max((len(block.steps) for own in blocks for block in own), default=0),
-            _MOST_STEPS,
-        ),
-        "thread blocks on a rank": (max(map(len, blocks)), _MOST_THREAD_BLOCKS),
-        "channels": (channels, _MOST_CHANNELS),
-        "XML elements for a rank": (
-            1 + schedule.ranks + max(sum(1 + len(block.steps) for block in own) for own in blocks),
-            _MOST_ELEMENTS,
-        ),
-    }
-    passed = [
-        f"{count:,} {what}, where they allow {most:,}"
-        for what, (count, most) in counts.items()
-        if count > most
+    text = "\n".join(_lines(schedule, blocks, channels, operations.scratch)) + "\n"
+    return text, _limits_exceeded(blocks, channels)
+
+
+def _limits_exceeded(blocks: list[list[ThreadBlock]], channels: int) -> list[str]:
+    longest = max((len(block.steps) for own in blocks for block in own), default=0)
+    elements = 1 + len(blocks) + max(sum(1 + len(block.steps) for block in own) for own in blocks)
+    counts = [
+        (longest, "steps in a thread block", _MOST_STEPS),
+        (max(map(len, blocks)), "thread blocks on a rank", _MOST_THREAD_BLOCKS),
+        (channels, "channels", _MOST_CHANNELS),
+        (elements, "XML elements for a rank", _MOST_ELEMENTS),
     ]
-    return "\n".join(_lines(schedule, blocks, channels, operations.scratch)) + "\n", passed
+    return [f"{count:,} {what}, where they allow {most:,}" for count, what, most in counts if count > most]
 
 
-class _Operations:
-    """In an order in which they could run, each with those that it must follow."""
+class _InstructionList:
+    """A schedule's instructions, listed in an order in which they could run."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.scratch = schedule, schedule.scratch
-        self.listed: list[_Operation] = []
-        self.written: dict[tuple[int, int], _Operation] = {}
-        self.read: dict[tuple[int, int], list[_Operation]] = {}
+        self.listed: list[_PendingInstruction] = []
+        self.written: dict[tuple[int, int], _PendingInstruction] = {}
+        self.read: dict[tuple[int, int], list[_PendingInstruction]] = {}
 
     def add_step(self, step: int, transfers: Transfers) -> None:
         """A step reads all that it sends before it writes, so a rank sets aside what it would overwrite."""
         overwritten = set(zip(transfers.receiver.tolist(), transfers.target.tolist(), strict=True))
         set_aside: Counter[int] = Counter()
-        landings: list[tuple[_SlotRun, _Operation | None]] = []
+        landings: list[tuple[_SlotRun, _PendingInstruction | None]] = []
         for run in self._runs(transfers):
             rank, send = run.sender, None
             if rank != run.receiver:
@@ -114,39 +112,40 @@ class _Operations:
                 send.receive = self._add((run.receiver, NOBODY, run.sender), "r", run)
 
     def _runs(self, transfers: Transfers) -> Iterator[_SlotRun]:
-        """Writes to one slot keep their order."""
+        """Join a step's transfers into runs of consecutive slots. Writes to one slot keep their order."""
         sender, source, receiver, target, reduce = transfers
         turn = occurrence(receiver * self.schedule.slots + target)
         order = np.lexsort((target, reduce, receiver, sender, turn))
         table = np.array([sender, source, receiver, target, reduce, turn])[:, order]
         starts_a_buffer = np.isin(table[[1, 3], 1:], [self.schedule.chunks, self.schedule.first_scratch])
+        # A run goes on while only its two slots change, each by one.
         goes_on = (np.diff(table).T == [0, 1, 0, 1, 0, 0]).all(axis=1) & ~starts_a_buffer.any(axis=0)
         starts = np.flatnonzero(np.append(len(order) > 0, ~goes_on))
         for start, length in zip(starts.tolist(), np.diff(starts, append=len(order)).tolist(), strict=True):
             for done in range(0, length, _MOST_CHUNKS_IN_A_STEP):
-                yield _SlotRun._make(
-                    [*table[:5, start + done].tolist(), min(length - done, _MOST_CHUNKS_IN_A_STEP)]
-                )
+                chunks = min(length - done, _MOST_CHUNKS_IN_A_STEP)
+                yield _SlotRun._make([*table[:5, start + done].tolist(), chunks])
 
-    def _add(self, lane: _Lane, kind: str, run: _SlotRun, at: int = 0) -> _Operation:
+    def _add(self, lane: _Lane, kind: str, run: _SlotRun, at: int = 0) -> _PendingInstruction:
         action, rank = ACTIONS[kind], lane[0]
-        operation = _Operation(
-            lane, Instruction(kind, self._place(run.source), self._place(run.target), run.chunks, at=at)
-        )
-        after: list[_Operation | None] = []
-        for slot in range(run.source, run.source + run.chunks) if action.reads_source else ():
-            after.append(self.written.get((rank, slot)))
-            self.read.setdefault((rank, slot), []).append(operation)
-        for slot in range(run.target, run.target + run.chunks) if action.stores else ():
-            readers = [each for each in self.read.pop((rank, slot), ()) if each is not operation]
-            after += readers or [self.written.get((rank, slot))]  # The readers have waited for the writer.
-            self.written[rank, slot] = operation
+        instruction = Instruction(kind, self._place(run.source), self._place(run.target), run.chunks, at=at)
+        operation = _PendingInstruction(lane, instruction)
+        after: list[_PendingInstruction | None] = []
+        if action.reads_source:
+            for slot in range(run.source, run.source + run.chunks):
+                after.append(self.written.get((rank, slot)))
+                self.read.setdefault((rank, slot), []).append(operation)
+        if action.stores:
+            for slot in range(run.target, run.target + run.chunks):
+                readers = [each for each in self.read.pop((rank, slot), ()) if each is not operation]
+                after += readers or [self.written.get((rank, slot))]  # Readers have waited for the writer.
+                self.written[rank, slot] = operation
         operation.after = [each for each in dict.fromkeys(after) if each]
         self.listed.append(operation)
         return operation
 
     def _place(self, slot: int) -> tuple[str, int]:
-        """All but an all-to-all work in place, in whichever buffer is the whole array."""
+        """A slot's buffer and offset. All but an all-to-all work in the buffer that is the whole array."""
         schedule = self.schedule
         if slot >= schedule.first_scratch:
             return "s", slot - schedule.first_scratch
@@ -155,8 +154,8 @@ class _Operations:
         return "o" if schedule.collective.gathers else "i", slot
 
 
-def _in_thread_blocks(operations: list[_Operation], ranks: int) -> list[list[ThreadBlock]]:
-    """Each rank's. The two ends of a connection move to a new channel together."""
+def _in_thread_blocks(operations: list[_PendingInstruction], ranks: int) -> list[list[ThreadBlock]]:
+    """Deal operations out to each rank's thread blocks. A connection's two ends change channel together."""
     blocks: list[list[ThreadBlock]] = [[] for _ in range(ranks)]
     current: dict[_Lane, ThreadBlock] = {}
     promised: Counter[ThreadBlock] = Counter()  # Steps for receives whose sends have been placed.
@@ -182,17 +181,19 @@ def _in_thread_blocks(operations: list[_Operation], ranks: int) -> list[list[Thr
     return blocks
 
 
-def _most_steps_for(operation: _Operation) -> int:
+def _most_steps_for(operation: _PendingInstruction) -> int:
     return max(len({each.lane for each in operation.after}), 1)
 
 
-def _is_full(block: ThreadBlock | None, operation: _Operation, promised: Counter[ThreadBlock]) -> bool:
+def _is_full(
+    block: ThreadBlock | None, operation: _PendingInstruction, promised: Counter[ThreadBlock]
+) -> bool:
     """A lane that was itself carried on needs a wait for each of its thread blocks, so some room is kept."""
     return block is None or len(block.steps) + promised[block] + _most_steps_for(operation) > _MOST_STEPS - 4
 
 
 def _append(
-    operation: _Operation, block: ThreadBlock, waited: dict[tuple[ThreadBlock, ThreadBlock], int]
+    operation: _PendingInstruction, block: ThreadBlock, waited: dict[tuple[ThreadBlock, ThreadBlock], int]
 ) -> None:
     """A step can wait for one other, so any more waits go on steps that do nothing, just before it."""
     waits = []
@@ -208,7 +209,7 @@ def _append(
 
 
 def _lines(schedule: Schedule, blocks: list[list[ThreadBlock]], channels: int, scratch: int) -> Iterator[str]:
-    """The runtimes' own parser wants double quotes, spaces and no XML declaration."""
+    """The file's lines. The runtimes' own parser wants double quotes, spaces and no XML declaration."""
     collective, chunks = schedule.collective, schedule.chunks
     name = escape("".join(letter if letter.isprintable() else " " for letter in schedule.name))
     in_place = not collective.transposes
