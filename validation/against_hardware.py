@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 
 import gcl
 import topology
-from validation.comparison import Comparison
+from validation.comparison import FigurePair
 
 __all__ = [
     "all_reduce_cycles",
@@ -30,52 +30,52 @@ _LARGE = 4096 * MK1.chip.tiles  # 4 KiB from every tile, as in Fig 4.6.
 _NEIGHBOURS = {"rung": 1, "rail": 2, "diagonal": 3}  # Of IPU 0.
 
 
-def pair_latencies() -> list[Comparison]:
+def pair_latencies() -> list[FigurePair]:
     """Microseconds, Fig 4.4."""
     rows = np.loadtxt(Path(__file__).with_name("mk1-latency.csv"), delimiter=",")
     return [
-        Comparison(f"{a:.0f} to {b:.0f}", us, MK1.exchange_time([(a, b, _WORD)]) * 1e6) for a, b, us in rows
+        FigurePair(f"{a:.0f} to {b:.0f}", us, MK1.exchange_time([(a, b, _WORD)]) * 1e6) for a, b, us in rows
     ]
 
 
-def one_way_rates() -> list[Comparison]:
+def one_way_rates() -> list[FigurePair]:
     """GB/s, Table 4.6."""
     return [
-        Comparison(name, rate, _LARGE / MK1.exchange_time([(0, ipu, _LARGE)]) / 1e9)
+        FigurePair(name, rate, _LARGE / MK1.exchange_time([(0, ipu, _LARGE)]) / 1e9)
         for (name, ipu), rate in zip(_NEIGHBOURS.items(), (55.00, 27.72, 27.71), strict=True)
     ]
 
 
-def loaded_latencies() -> list[Comparison]:
+def loaded_latencies() -> list[FigurePair]:
     """Microseconds for a minimal transfer from every tile at once, Table 4.2."""
     return [
-        Comparison(name, us, MK1.exchange_time([(0, ipu, _WORD * MK1.chip.tiles)]) * 1e6)
+        FigurePair(name, us, MK1.exchange_time([(0, ipu, _WORD * MK1.chip.tiles)]) * 1e6)
         for (name, ipu), us in zip(_NEIGHBOURS.items(), (2.521, 2.524, 5.989), strict=True)
     ]
 
 
-def broadcast_latencies() -> list[Comparison]:
+def broadcast_latencies() -> list[FigurePair]:
     """Microseconds for one word to reach every IPU, Table 4.8."""
     return [
-        Comparison(f"{ipus} IPUs", us, MK1.exchange_time([(0, ipu, _WORD) for ipu in range(ipus)]) * 1e6)
+        FigurePair(f"{ipus} IPUs", us, MK1.exchange_time([(0, ipu, _WORD) for ipu in range(ipus)]) * 1e6)
         for ipus, us in {2: 0.747, 4: 0.900, 8: 1.231, 16: 1.921}.items()
     ]
 
 
-def random_traffic() -> list[Comparison]:
+def random_traffic() -> list[FigurePair]:
     """Total GB/s, Table 4.6. Here every IPU sends alike to each of the others."""
     found = []
     for ipus, rate in {2: 109.57, 4: 109.72, 8: 111.13, 16: 111.28}.items():
         transfers = [(a, b, _LARGE / (ipus - 1)) for a, b in permutations(range(ipus), 2)]
-        found.append(Comparison(f"{ipus} IPUs", rate, ipus * _LARGE / MK1.exchange_time(transfers) / 1e9))
+        found.append(FigurePair(f"{ipus} IPUs", rate, ipus * _LARGE / MK1.exchange_time(transfers) / 1e9))
     return found
 
 
-def mk2_rate() -> list[Comparison]:
+def mk2_rate() -> list[FigurePair]:
     """GB/s each way, from the sample output in the manual of Graphcore's gc-iputraffictest."""
     each_way, pod = 4_096_000 * 1024 / 2, topology.system("pod4")
     return [
-        Comparison(
+        FigurePair(
             f"if the two IPUs share a {name}",
             each_way / 79.266e-3 / 1e9,
             each_way / pod.exchange_time([(0, ipu, each_way), (ipu, 0, each_way)]) / 1e9,
@@ -85,15 +85,15 @@ def mk2_rate() -> list[Comparison]:
     ]
 
 
-def all_reduce_cycles() -> list[Comparison]:
+def all_reduce_cycles() -> list[FigurePair]:
     """From the message of PopLibs commit d3f278d8, with its sizes read as counts of halves."""
     return [
-        Comparison(f"{k}K", cycles, gcl.predict("all_reduce", 2 * k * 1024, MK1, dtype="float16").cycles)
+        FigurePair(f"{k}K", cycles, gcl.predict("all_reduce", 2 * k * 1024, MK1, dtype="float16").cycles)
         for k, cycles in {1: 74_752, 4: 105_487, 16: 92_560, 128: 101_218}.items()
     ]
 
 
-def crossovers() -> list[Comparison]:
+def crossovers() -> list[FigurePair]:
     """MB from which a bidirectional ring's reduce-scatter beats meet-in-the-middle, as PopLibs has them."""
 
     def lead(size: float, ranks: int) -> float:
@@ -104,6 +104,6 @@ def crossovers() -> list[Comparison]:
         return middle - both_ways
 
     return [
-        Comparison(f"{ranks} IPUs", size / 1e6, brentq(lead, 1 << 16, 1 << 30, (ranks,), xtol=1000) / 1e6)
+        FigurePair(f"{ranks} IPUs", size / 1e6, brentq(lead, 1 << 16, 1 << 30, (ranks,), xtol=1000) / 1e6)
         for ranks, size in {4: 1_245_184, 8: 4_980_736, 16: 39_845_888}.items()
     ]

@@ -8,7 +8,7 @@ import numpy as np
 import gcl
 import topology
 from topology import System
-from validation.comparison import Comparison
+from validation.comparison import FigurePair
 from validation.replay import Messages, job, messages_of, replay
 
 __all__ = ["RING_SIZES", "all_to_all_at_once", "collective_on_rings", "traffic_on_trees"]
@@ -16,22 +16,22 @@ __all__ = ["RING_SIZES", "all_to_all_at_once", "collective_on_rings", "traffic_o
 RING_SIZES = (2, 3, 4, 5, 8, 13, 16, 32, 64)
 
 
-def _compared(cases: list[tuple[str, System, list[Messages], float]]) -> list[Comparison]:
+def _compared(cases: list[tuple[str, System, list[Messages], float]]) -> list[FigurePair]:
     results = replay([job(system, steps) for _, system, steps, _ in cases])
     return [
-        Comparison(case, result.seconds, ours)
+        FigurePair(case, result.seconds, ours)
         for (case, _, _, ours), result in zip(cases, results, strict=True)
     ]
 
 
 def collective_on_rings(
     collective: str, size: str, method: str, rings: Sequence[int] = RING_SIZES
-) -> list[Comparison]:
+) -> list[FigurePair]:
     timings = [gcl.predict(collective, size, topology.ring(n, 50e9, 500e-9), method=method) for n in rings]
     return _compared([(f"ring of {t.replicas}", t.system, messages_of(t), t.seconds) for t in timings])
 
 
-def all_to_all_at_once(size: str, rings: Sequence[int] = RING_SIZES) -> list[Comparison]:
+def all_to_all_at_once(size: str, rings: Sequence[int] = RING_SIZES) -> list[FigurePair]:
     """Every message of an all-to-all in one step, so that routes of all lengths share each link."""
     cases = []
     for ring in map(topology.ring, rings):
@@ -41,7 +41,7 @@ def all_to_all_at_once(size: str, rings: Sequence[int] = RING_SIZES) -> list[Com
     return _compared(cases)
 
 
-def traffic_on_trees(largest: int, trees: int = 20) -> list[Comparison]:
+def traffic_on_trees(largest: int, trees: int = 20) -> list[FigurePair]:
     """One step of 48 messages of up to `largest` bytes, on random trees of 16 devices with mixed links."""
 
     def cases() -> Iterator[tuple[str, System, list[Messages], float]]:

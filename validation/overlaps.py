@@ -10,7 +10,7 @@ import gcl
 import topology
 from gclsim.workloads import Workload, simulate
 from topology import System
-from validation.comparison import Comparison
+from validation.comparison import FigurePair
 from validation.replay import Messages, messages_of, run_simgrid
 
 __all__ = ["Overlap", "overlapping_workloads"]
@@ -20,8 +20,8 @@ _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "bro
 
 class Overlap(NamedTuple):
     shape: str
-    shared: Comparison
-    apart: Comparison
+    shared: FigurePair
+    apart: FigurePair
     """With our time if no link were shared, to show how much the case depends on sharing."""
 
 
@@ -49,8 +49,8 @@ def overlapping_workloads(
     return [
         Overlap(
             shape,
-            Comparison(system.name, theirs, simulate(workload, system).seconds),
-            Comparison(system.name, theirs, max(chain.seconds_alone for chain in chains)),
+            FigurePair(system.name, theirs, simulate(workload, system).seconds),
+            FigurePair(system.name, theirs, max(chain.seconds_alone for chain in chains)),
         )
         for (shape, system, workload, chains), theirs in zip(cases, answers, strict=True)
     ]

@@ -7,27 +7,17 @@ from pathlib import Path
 
 import topology
 from gcl.calibration import calibrate
-from validation.comparison import Comparison
+from validation.comparison import FigurePair
 
 __all__ = ["recovered"]
 
 
-def recovered(ranks: int, rate: float, latency: float, method: str) -> tuple[Comparison, Comparison]:
+def recovered(ranks: int, rate: float, latency: float, method: str) -> tuple[FigurePair, FigurePair]:
     """The ring's rate and its latency, beside the fitted ones."""
     with tempfile.TemporaryDirectory() as folder:
         system, log = Path(folder, "ring.toml"), Path(folder, "sweep.log")
         topology.save(topology.ring(ranks, rate, latency), system)
-        sweep = [
-            sys.executable,
-            "-m",
-            "gclsim",
-            "sweep",
-            "all-reduce",
-            "--system",
-            str(system),
-            "--method",
-            method,
-        ]
-        log.write_bytes(subprocess.check_output(sweep))
+        sweep = ["sweep", "all-reduce", "--system", str(system), "--method", method]
+        log.write_bytes(subprocess.check_output([sys.executable, "-m", "gclsim", *sweep]))
         (fitted,) = calibrate(log).protocols
-    return Comparison("rate", rate, fitted.rate), Comparison("latency", latency, fitted.latency)
+    return FigurePair("rate", rate, fitted.rate), FigurePair("latency", latency, fitted.latency)

@@ -16,7 +16,7 @@ from gclsim_core.timeline.operations import (
 )
 from gclsim_core.timeline.programs import ProgramStep, RankProgram
 
-__all__ = ["Channel", "Lane", "MatchError", "Naming", "default_naming"]
+__all__ = ["CallChannel", "Lane", "MatchError", "Naming", "default_naming"]
 
 Naming = Callable[[int, ProgramStep], str]
 
@@ -71,7 +71,7 @@ class Lane:
 
 
 @dataclass(eq=False)
-class Channel:
+class CallChannel:
     """Groups or pairs, with a tag. The first calls that its lanes make on it match, then the second, etc."""
 
     ranks: RankGroups

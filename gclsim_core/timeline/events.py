@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gclsim_core.timeline.prices import Price
-from gclsim_core.timeline.segments import NO_STREAM, Segment, Siblings
+from gclsim_core.timeline.segments import NO_STREAM, Segment, SiblingTasks
 from gclsim_core.timeline.sharing import Contention, SharedLinks
 
 __all__ = ["NO_CAUSE", "TaskTimes", "time_tasks"]
@@ -24,7 +24,7 @@ class TaskTimes(NamedTuple):
     ends: np.ndarray
     causes: list[int]
     """The task whose end let each one start."""
-    united: list[Siblings]
+    united: list[SiblingTasks]
     """Those that ran as one."""
 
 
@@ -50,8 +50,8 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
     ready: list[list[int]] = [[] for _ in range(streams)]  # By stream, a heap of claims.
     taken = [_FREE] * streams  # By stream, the claim that holds it.
     woken: dict[int, int] = {}  # Streams that may have something to take, and the task that woke each.
-    starting: dict[Siblings, list[int]] = {}  # Those of each that start at this moment.
-    united: dict[int, Siblings] = {}  # Those that run as one, by their first task.
+    starting: dict[SiblingTasks, list[int]] = {}  # Those of each that start at this moment.
+    united: dict[int, SiblingTasks] = {}  # Those that run as one, by their first task.
 
     events = [(time, gate) for gate, time in gates.items()]
     for gate, time in gates.items():

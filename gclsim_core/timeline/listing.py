@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from gclsim_core.limits import check_limit
-from gclsim_core.timeline.channels import Channel, Lane, MatchError, Naming
+from gclsim_core.timeline.channels import CallChannel, Lane, MatchError, Naming
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.operations import COLLECTIVE, WAIT, Entry, WorkloadOperation, label_of, spell_ranks
 from gclsim_core.units import counted
@@ -49,7 +49,7 @@ Place = tuple[_Progress, int]
 class _Match:
     """The steps that make one collective or one transfer."""
 
-    channel: Channel
+    channel: CallChannel
     starters: list[Place] = field(default_factory=list)
     receivers: list[Place] = field(default_factory=list)
     arrived: int = 0
@@ -77,9 +77,9 @@ class _Lister:
 
     def match_all(self) -> None:
         """Match the steps that communicate, and check that no member is missing or disagrees."""
-        matches: dict[Channel, list[_Match]] = {}
+        matches: dict[CallChannel, list[_Match]] = {}
         for progress in self._lanes:
-            calls: dict[tuple[Channel, bool], int] = {}
+            calls: dict[tuple[CallChannel, bool], int] = {}
             for position, step in enumerate(progress.steps):
                 if not (channel := step.groups):
                     continue
@@ -183,7 +183,7 @@ class _Lister:
     def _name(self, place: Place, rank: int | None = None) -> str:
         return self._naming(place[0].lane.ranks.groups[0][0] if rank is None else rank, _step_at(place))
 
-    def _check_membership(self, channel: Channel, place: Place, receives: bool) -> None:
+    def _check_membership(self, channel: CallChannel, place: Place, receives: bool) -> None:
         lane = place[0].lane
         members = (channel.receivers if receives else channel.starters).get(lane, [])
         if len(members) < lane.size:
@@ -250,7 +250,7 @@ def _absent(parties: Mapping[Lane, list[int]], present: list[Place]) -> int:
     return next(ranks[0] for lane, ranks in parties.items() if lane not in came)
 
 
-def _too_few(rank: int, calls: int, what: str, channel: Channel) -> str:
+def _too_few(rank: int, calls: int, what: str, channel: CallChannel) -> str:
     has = f"only {counted(calls, what)}" if calls else f"no {what}"
     if not channel.ranks.are_pairs:
         group = next(group for group in channel.ranks.groups if rank in group)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.limits import check_limit
-from gclsim_core.timeline.channels import Channel, Lane, MatchError, Naming, default_naming
+from gclsim_core.timeline.channels import CallChannel, Lane, MatchError, Naming, default_naming
 from gclsim_core.timeline.graph import MAX_OPERATIONS, OperationGraph
 from gclsim_core.timeline.listing import list_operations
 from gclsim_core.timeline.operations import COLLECTIVE, RankGroups
@@ -61,7 +61,7 @@ class _Matcher:
         self._naming = naming
         self._holding_streams = holding_streams
         self._checked: dict[tuple[int, bool], RankGroups] = {}
-        self._channels: dict[tuple[RankGroups, Hashable], Channel] = {}
+        self._channels: dict[tuple[RankGroups, Hashable], CallChannel] = {}
         by_identity: dict[int, list[int]] = {}
         for rank, program in enumerate(programs):
             by_identity.setdefault(id(program), []).append(rank)
@@ -73,7 +73,7 @@ class _Matcher:
         parties: dict[RankGroups, Any] = {}
         for channel in self._channels.values():
             if channel.ranks not in parties:
-                parties[channel.ranks] = Channel.parties_of(channel.ranks, lane_of)
+                parties[channel.ranks] = CallChannel.parties_of(channel.ranks, lane_of)
             channel.starters, channel.receivers = parties[channel.ranks]
 
     def add(self, programs: Sequence[RankProgram]) -> None:
@@ -130,7 +130,7 @@ class _Matcher:
             lane.clear()
 
     def _with_channels(self, program: RankProgram) -> RankProgram:
-        """The program with a `Channel` in place of each step's groups, which are slow to hash."""
+        """The program with a `CallChannel` in place of each step's groups, which are slow to hash."""
         items: list[ProgramStep | ProgramLoop] = []
         for item in program:
             if isinstance(item, ProgramLoop):
@@ -147,7 +147,7 @@ class _Matcher:
             check = self._graph.rank_pairs if are_pairs else self._graph.rank_groups
             ranks = self._checked[id(step.groups), are_pairs] = check(step.groups)
         if (channel := self._channels.get((ranks, step.tag))) is None:
-            channel = self._channels[ranks, step.tag] = Channel(ranks, step.tag)
+            channel = self._channels[ranks, step.tag] = CallChannel(ranks, step.tag)
         return channel
 
 

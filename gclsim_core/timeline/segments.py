@@ -17,7 +17,7 @@ import numpy as np
 from gclsim_core.timeline.cohorts import Instance
 from gclsim_core.timeline.prices import Price
 
-__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Claim", "Segment", "Siblings"]
+__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Claim", "Segment", "SiblingTasks"]
 
 Claim = tuple[int, list[int]]
 """A stream, and the tasks that must end first."""
@@ -31,7 +31,7 @@ LATENESS = -2
 
 
 @dataclass(frozen=True, eq=False)
-class Siblings:
+class SiblingTasks:
     """The tasks of one communication. If all start at the same moment, they run as one, at `price`."""
 
     tasks: tuple[int, ...]
@@ -54,7 +54,7 @@ class Segment:
     """How many tasks each claim waits for."""
     dependencies: list[int] = field(default_factory=list)
     """Those tasks, for one claim after another."""
-    siblings: dict[int, Siblings] = field(default_factory=dict)
+    siblings: dict[int, SiblingTasks] = field(default_factory=dict)
     cohort_gates: dict[int, int] = field(default_factory=dict)
     """By cohort, the gate that ends when it enters the segment."""
     task_gates: dict[tuple["Segment", int], int] = field(default_factory=dict)

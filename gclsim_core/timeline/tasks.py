@@ -16,7 +16,7 @@ from gclsim_core.timeline.operations import (
     WorkloadOperation,
 )
 from gclsim_core.timeline.prices import SIGNAL, Communication, Hardware, Members, Price, Workable, late_ranks
-from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM, Claim, Segment, Siblings
+from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM, Claim, Segment, SiblingTasks
 
 __all__ = ["Pricer", "TaskMaker"]
 
@@ -164,7 +164,7 @@ class TaskMaker:
         if len(tasks) == len(claims) == 1 and not (entries or cohort in self._late or cost is SIGNAL):
             self._lone_claims[kind, ranks, stream] = spread, held
         if len(costs) > len(tasks):
-            segment.siblings.update(dict.fromkeys(tasks, Siblings(tuple(tasks), prices[-1])))
+            segment.siblings.update(dict.fromkeys(tasks, SiblingTasks(tuple(tasks), prices[-1])))
         return tasks[-1]
 
     def _streams_for(self, operation: WorkloadOperation, cohort: int, name: str) -> Sequence[int]:

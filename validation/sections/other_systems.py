@@ -1,17 +1,17 @@
 """`auto` off a POD, against a measured cluster and against bounds."""
 
-import csv
-
 import networkx as nx
 
 import gcl
 import topology
 from validation.comparison import table
+from validation.csv_files import rows_of
 from validation.more_links import RESULTS
 
 ORDER = 30
 
 _COLLECTIVES = ("all_reduce", "all_gather", "all_to_all", "broadcast")
+_MEASURED_BUS_RATE = 96  # GB/s, on the three nodes of eight.
 
 
 def three_nodes_of_eight() -> topology.System:
@@ -46,18 +46,17 @@ def figures() -> dict[str, str]:
         topology.fat_tree(128, radix=8),
         topology.dragonfly(9, 4, 2),
     ]
-    with RESULTS.open(encoding="utf-8") as file:
-        changes = [
-            (
-                f"`{row['method']}`, {row['change']}",
-                f"{int(row['slowed']) / int(row['graphs']):.1%}",
-                f"{float(row['worst']):.2f}x",
-            )
-            for row in csv.DictReader(file)
-        ]
+    changes = [
+        (
+            f"`{row['method']}`, {row['change']}",
+            f"{row['slowed'] / row['graphs']:.1%}",
+            f"{row['worst']:.2f}x",
+        )
+        for row in rows_of(RESULTS.name)
+    ]
     return {
-        "auto": f"{auto:.0f} GB/s ({auto / 96 - 1:+.0%})",
-        "rings": f"{rings:.0f} GB/s ({rings / 96 - 1:+.0%})",
+        "auto": f"{auto:.0f} GB/s ({auto / _MEASURED_BUS_RATE - 1:+.0%})",
+        "rings": f"{rings:.0f} GB/s ({rings / _MEASURED_BUS_RATE - 1:+.0%})",
         "bounds": table(
             ("System", *(name.replace("_", "-") for name in _COLLECTIVES)), map(_over_the_bound, systems)
         ),

@@ -2,7 +2,7 @@
 
 from gclsim.training import FittedRates
 from gclsim_core.units import format_seconds
-from validation.comparison import Comparison, detail_table, mean_error, summary_table, table, worst_error
+from validation.comparison import FigurePair, detail_table, mean_error, summary_table, table, worst_error
 from validation.training import measurements
 from validation.training.fit import GPU_RATES, Slopes, resnet_costs
 from validation.training.measurements import Measured, compared
@@ -17,13 +17,12 @@ def figures() -> dict[str, str]:
 
 
 def _gpu_figures() -> dict[str, str]:
-    rates, steps = FittedRates(), measurements.vtrain()
+    rates = FittedRates()
+    steps = measurements.vtrain()
     slopes = Slopes.of(steps, rates, GPU_RATES)
-    fitted, megatron, memory = (
-        compared(steps),
-        compared(measurements.megatron()),
-        measurements.megatron_memory(),
-    )
+    fitted = compared(steps)
+    megatron = compared(measurements.megatron())
+    memory = measurements.megatron_memory()
     errors = {
         "Fitted to all of them": fitted,
         f"Cross-validated: every {_FOLDS}th row left out in turn": slopes.cross_validated(
@@ -56,7 +55,8 @@ def _gpu_figures() -> dict[str, str]:
 
 
 def _ipu_figures() -> dict[str, str]:
-    rates, micro_batch = FittedRates(), resnet_costs()[0]
+    rates = FittedRates()
+    micro_batch, _ = resnet_costs()
     bert, resnet = measurements.bert(), measurements.resnet(micro_batch)
     return {
         "boundary_cycles": f"{rates.boundary_cycles:g}",
@@ -76,5 +76,5 @@ def _growth(smaller: Measured, larger: Measured) -> str:
     return f"{(larger.seconds - smaller.seconds) * 1e3:.1f} ms, and our collectives by {ours * 1e3:.1f}"
 
 
-def _in_milliseconds(comparisons: list[Comparison]) -> str:
-    return detail_table([Comparison(case, theirs * 1e3, ours * 1e3) for case, theirs, ours in comparisons], 1)
+def _in_milliseconds(comparisons: list[FigurePair]) -> str:
+    return detail_table([FigurePair(case, theirs * 1e3, ours * 1e3) for case, theirs, ours in comparisons], 1)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from gclsim.training import FittedRates
-from validation.comparison import Comparison
+from validation.comparison import FigurePair
 from validation.training import measurements
 from validation.training.measurements import Measured, compared
 
@@ -58,7 +58,7 @@ class Slopes(NamedTuple):
             rates = _dearer(rates, name, 1 + change)
         return rates
 
-    def cross_validated(self, folds: Sequence[object]) -> list[Comparison]:
+    def cross_validated(self, folds: Sequence[object]) -> list[FigurePair]:
         """Each fold's steps, simulated with the rates that suit the others. `folds` has one for each step."""
         labels = np.array(folds)
         return [
@@ -88,7 +88,8 @@ def fit(steps: Sequence[Measured], rates: FittedRates, names: Sequence[str]) -> 
 
 def resnet_costs() -> tuple[float, float]:
     """The seconds of a micro-batch and of the host that give ResNet-50's steps on POD16 and POD64."""
-    guess, no_host = 0.01, FittedRates(host_seconds=0)
+    guess = 0.01
+    no_host = FittedRates(host_seconds=0)
     factors, unexplained = [], []
     for measured in measurements.resnet(guess)[:2]:
         step = measured.plan(rates=no_host)

@@ -33,7 +33,7 @@ class _Dimension(NamedTuple):
         return self.lines.shape[1]
 
 
-class _Phase(NamedTuple):
+class _ChunkPhase(NamedTuple):
     """One chunk's turn in one dimension."""
 
     dimension: int
@@ -124,7 +124,7 @@ def _phase(
     dimension: _Dimension,
     system: System,
     width: int,
-) -> _Phase:
+) -> _ChunkPhase:
     lines = dimension.lines
     if algorithm.name == "direct":
         messages = lines.size * (dimension.size - 1) * width
@@ -143,16 +143,16 @@ def _phase(
         seconds += repeats * (step.seconds + astra.endpoint_delay + reducing)
         message_bytes += repeats * nbytes * share / width
         link_bytes[step.links] += repeats * step.link_bytes
-    return _Phase(dimension.number, seconds, link_bytes, message_bytes, algorithm.name)
+    return _ChunkPhase(dimension.number, seconds, link_bytes, message_bytes, algorithm.name)
 
 
-def _pattern(phases: list[_Phase]) -> LinkPattern:
+def _pattern(phases: list[_ChunkPhase]) -> LinkPattern:
     link_bytes = np.sum([phase.link_bytes for phase in phases], axis=0)
     links = np.flatnonzero(link_bytes)
     return LinkPattern(links, link_bytes[links], sum(phase.message_bytes for phase in phases))
 
 
-def _pipelined(phases: list[_Phase], chunks: int) -> float:
+def _pipelined(phases: list[_ChunkPhase], chunks: int) -> float:
     """When the last chunk ends, if each dimension serves one at a time in the order in which they come."""
     arrivals = [(0.0, chunk, 0) for chunk in range(chunks)]
     free: dict[int, float] = {}

@@ -26,7 +26,7 @@ _BY_LETTERS = {letters(name): name for name in ALGORITHMS}
 _ALGORITHM = re.compile(r"(?P<flat>one)?(?P<name>[a-z]+)(?P<window>(?<=direct)[1-9][0-9]{0,5})?")
 
 
-class _SystemFile(msgspec.Struct, rename="kebab"):
+class _AstraFile(msgspec.Struct, rename="kebab"):
     all_reduce_implementation: _Names | None = None
     all_gather_implementation: _Names | None = None
     reduce_scatter_implementation: _Names | None = None
@@ -63,8 +63,8 @@ class AstraSystem:
 
     @classmethod
     def _of(cls, document: Any, name: str) -> "AstraSystem":
-        given = checked(document, _SystemFile, strict=False)
-        known = set(_SystemFile.__struct_encode_fields__)
+        given = checked(document, _AstraFile, strict=False)
+        known = set(_AstraFile.__struct_encode_fields__)
         if not known & document.keys():
             raise InputError(
                 "it has none of the keys of ASTRA-sim's system file, such as all-reduce-implementation"
