@@ -6,7 +6,10 @@ Effort is counted in the work that each trial does and never in seconds, so the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from math import inf, log2, sqrt
+from typing import Any, TypeVar
+from weakref import WeakMethod
 
 from gcl.collectives.declarations import Collective, Holding
 from gcl.synthesis.network import Network
@@ -14,8 +17,9 @@ from gcl.synthesis.routing import Routing
 from gcl.synthesis.timetable import Timetable, timetabled
 from gclsim_core.units import counted, format_seconds
 
-__all__ = ["LEAST_CHUNK", "STAGGER", "TAPER", "Climb", "Design", "Goal", "Progress"]
+__all__ = ["LEAST_CHUNK", "STAGGER", "TAPER", "Climb", "Design", "Goal", "Progress", "memoized"]
 
+T = TypeVar("T")
 Progress = Callable[[str], None]
 
 LEAST_CHUNK = 256
@@ -73,6 +77,15 @@ class Design:
     stagger: float = 0.0
     taper: float | None = None
     """These two are as in `timetabled`."""
+
+
+def memoized(method: Callable[..., T], most: int | None = None) -> Callable[..., T]:
+    """A bound method that keeps its latest results, for its own object to hold.
+
+    It refers to that object weakly. In a cycle, a finished search's arrays would wait for the collector.
+    """
+    reference: Any = WeakMethod(method)
+    return lru_cache(most)(lambda *arguments: reference()(*arguments))
 
 
 class Climb(ABC):

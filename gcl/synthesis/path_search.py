@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
-from gcl.synthesis.climb import LEAST_CHUNK, STAGGER, Climb, Design, Goal, Progress
+from gcl.synthesis.climb import LEAST_CHUNK, STAGGER, Climb, Design, Goal, Progress, memoized
 from gcl.synthesis.network import Network
 from gcl.synthesis.routing import Routing, priced_paths
 from gcl.synthesis.timetable import Timetable, timetable_of
@@ -27,7 +26,7 @@ class PathSearch(Climb):
         self.pinned = pinned
         self.starts = np.array([goal.root]) if goal.collective.rooted else np.arange(goal.ranks)
         self.pairs = len(self.starts) * goal.ranks
-        self._routing = lru_cache(maxsize=4)(self._route)
+        self._routing = memoized(self._route, most=4)
 
     def seeds(self) -> list[Design]:
         """Enough paths to share out evenly: some thousands, if that is not too many for each pair."""

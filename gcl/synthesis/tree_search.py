@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from gcl.synthesis.climb import LEAST_CHUNK, STAGGER, TAPER, Climb, Design, Goal, Progress
+from gcl.synthesis.climb import LEAST_CHUNK, STAGGER, TAPER, Climb, Design, Goal, Progress, memoized
 from gcl.synthesis.network import Network
 from gcl.synthesis.routing import Routing, flooded_trees, priced_trees, trees_there_and_back
 from gcl.synthesis.timetable import Timetable, timetable_of
@@ -37,10 +37,10 @@ class TreeSearch(Climb):
         transfers_per_chunk = (goal.ranks - 1) * (2 if self.both_ways else 1)
         self._most_chunks = min(goal.most_transfers // transfers_per_chunk, goal.size // LEAST_CHUNK)
         # Designs that differ can come to the same quota, the same trees or the same timetable.
-        self._congestion = cache(self._piloted_congestion)
-        self._quota_near = cache(self._best_quota)
-        self._routing = lru_cache(maxsize=3)(self._route)
-        self._timetable = lru_cache(maxsize=4)(self._routed_and_timed)
+        self._congestion = memoized(self._piloted_congestion)
+        self._quota_near = memoized(self._best_quota)
+        self._routing = memoized(self._route, most=3)
+        self._timetable = memoized(self._routed_and_timed, most=4)
 
     def seeds(self) -> list[Design]:
         """Uneven links start with chunks that are fine enough to fill them, if so many are allowed."""

@@ -11,6 +11,8 @@ import numba
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 
+from gclsim_core.garbage import without_garbage_collection
+
 __all__ = ["compiled", "inlined", "readable", "writable"]
 
 
@@ -34,7 +36,8 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def compiled(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:
     """From numba's cache on disk, or compiled afresh where there is no folder to keep that in."""
-    with _jit_enabled():
+    # At its first loop numba sets up tables that it keeps for good, and the collector would double the time.
+    with _jit_enabled(), without_garbage_collection():
         try:
             # numba's cache index is not safe against two writers, and of many actors only one need compile.
             with FileLock(Path(tempfile.gettempdir(), f"gcl-sim-kernels-{os.getuid()}.lock")):

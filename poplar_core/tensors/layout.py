@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 
+from gclsim_core.ragged import ragged_ranges
 from poplar_core.tensors.windows import Window
 
 __all__ = ["UNMAPPED", "TileLayout"]
@@ -37,9 +38,7 @@ def _cut(edges: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.nd
     """Runs cut at these edges: each piece's run, the edge at or below it, and how far into its run it is."""
     first = np.searchsorted(edges, starts, "right") - 1
     last = np.searchsorted(edges, ends)
-    pieces = last - first
-    run = np.repeat(np.arange(len(starts)), pieces)
-    edge = np.arange(len(run)) + (first - (np.cumsum(pieces) - pieces))[run]
+    run, edge = ragged_ranges(first, last - first)
     return run, edge, np.maximum(edges[edge] - starts[run], 0)
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import topology
 from gcl.collectives.declarations import COLLECTIVES
 from gcl.planning.planner import PLANNER
 from gcl.synthesis import synthesizer
+from gcl.synthesis.climb import Climb
 from gclsim.cli.main import main
+from gclsim_core.garbage import without_garbage_collection
 
 TARGETS = {
     "all_gather": 1.07,
@@ -171,6 +174,13 @@ def test_fastest_does_not_search_near_the_bound_or_where_latency_rules(searches)
     )
     assert "latency rules" in gcl.predict("all_reduce", "64KiB", "pod16", method="fastest").reason
     assert not searches
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_to_all"])
+def test_a_search_frees_its_arrays_without_waiting_for_the_collector(collective, searches):
+    with without_garbage_collection():
+        gcl.predict(collective, "1MiB", "pod4", method="synthesized")
+        assert searches and not [each for each in gc.get_objects() if Climb in type(each).__mro__]
 
 
 def test_a_hand_written_method_is_returned_where_it_wins():
