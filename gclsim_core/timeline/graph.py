@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec import structs
+
 from gclsim_core.errors import InputError
 from gclsim_core.limits import check_limit, whole_number
 from gclsim_core.names import shown
@@ -109,7 +111,7 @@ class OperationGraph:
         members = self.rank_groups(groups)
         number = self._add(COLLECTIVE, communication, members, stream, after, name)
         if entries := self._entries_of(self.operations[number]):
-            self.operations[number] = self.operations[number]._replace(entries=entries)
+            self.operations[number] = structs.replace(self.operations[number], entries=entries)
         return number
 
     def transfer(

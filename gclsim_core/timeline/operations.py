@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
+
 from gclsim_core.names import abridged
 from gclsim_core.timeline.prices import Members
 from gclsim_core.units import format_size
@@ -74,8 +76,11 @@ class Entry(NamedTuple):
     after: tuple[int, ...]
 
 
-class WorkloadOperation(NamedTuple):
-    """One entry of a workload. Its number is its place in the workload's list."""
+class WorkloadOperation(msgspec.Struct, frozen=True, gc=False):
+    """One entry of a workload. Its number is its place in the workload's list.
+
+    It is hidden from the garbage collector, which would otherwise take half the time of adding a million.
+    """
 
     kind: OperationKind
     cost: Any
@@ -90,7 +95,7 @@ class WorkloadOperation(NamedTuple):
 
     @property
     def communicates(self) -> bool:
-        return self.kind in (COLLECTIVE, TRANSFER)
+        return self.kind is COLLECTIVE or self.kind is TRANSFER
 
     @property
     def label(self) -> str:

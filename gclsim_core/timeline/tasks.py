@@ -86,18 +86,19 @@ class TaskMaker:
         operations, segment = self.graph.operations, self._segment
         room = MAX_OPERATIONS - self._closed_tasks
         for number in numbers:
-            kind, cost, ranks, stream, after, _, entries = operations[number]
-            lone_claim = self._lone_claims.get((kind, ranks, stream))
-            if lone_claim is None or entries or cost is SIGNAL:
-                last_task = self._add_operation(number, operations[number])
+            operation = operations[number]
+            kind, cost = operation.kind, operation.cost
+            lone_claim = self._lone_claims.get((kind, operation.ranks, operation.stream))
+            if lone_claim is None or operation.entries or cost is SIGNAL:
+                last_task = self._add_operation(number, operation)
             else:  # A shortcut for most operations.
                 spread, held = lone_claim
                 if kind is COLLECTIVE or kind is TRANSFER:
-                    cost = self.quote(cost, ranks, spread)[0]
+                    cost = self.quote(cost, operation.ranks, spread)[0]
                 else:
                     cost = self._seconds_of(kind, cost)
                 instance = spread.instances[0]
-                claim = held, self._dependencies(instance.starters[0], after)
+                claim = held, self._dependencies(instance.starters[0], operation.after)
                 last_task = segment.add_task(number, instance, cost, (claim,))
                 self._made[number] = segment, (last_task,), spread.parts
                 if self._has_fences:
@@ -132,7 +133,8 @@ class TaskMaker:
 
     def _add_operation(self, number: int, operation: WorkloadOperation) -> int:
         """Add a task for each of its instances, and return the last."""
-        kind, cost, ranks, stream, after, _, entries = operation
+        kind, cost, ranks = operation.kind, operation.cost, operation.ranks
+        stream, after, entries = operation.stream, operation.after, operation.entries
         segment, spread = self._segment, self.spread(operation)
         costs: list[float | Price]
         if operation.communicates:
