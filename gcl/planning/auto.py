@@ -44,6 +44,8 @@ _MOST_PIECES = 256
 """Of a pipelined broadcast."""
 _MOST_PIECES_IN_ALL = 2**21
 """Of all the replicas of a POD. A pipeline of more takes seconds to time."""
+_MOST_IN_ONE_RING = 2048
+"""Ranks that fill a POD's racks unevenly. A ring of more takes seconds to plan, and a tree comes close."""
 _MOST_CHAIN_HOPS = 2**11
 """Of all the rings of a pipelined broadcast."""
 
@@ -60,6 +62,8 @@ def auto(call: Call, search: Search) -> Chosen:
         return gcl_choice(collective, layout, call.wire_size, call.settings.max_broadcast_size)
     methods = Broadcast, MeetInMiddleRing, PipelinedBroadcast, Tree
     tunings = [each for method in methods for each in search.tunings(method)]
+    if not layout.per_rack and layout.ranks > _MOST_IN_ONE_RING:
+        tunings = [Broadcast(), *(Tree(pieces=pieces) for pieces in (16, 64, 256))]
     tunings = [each for each in tunings if _pieces(each) * layout.placement.replicas <= _MOST_PIECES_IN_ALL]
     best = search.quickest(search.worth_trying(tunings, collective, layout) or tunings[:1])
     return (
