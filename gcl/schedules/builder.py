@@ -188,8 +188,10 @@ class ScheduleBuilder:
 
     def scratch(self, index: Any) -> Any:
         """The spare slot with this index, or an array of them. A rank has as many as the schedule uses."""
-        whole_number("a scratch slot's index", index if np.ndim(index) == 0 else np.min(index), least=0)
-        return self._blank.first_scratch + (index if np.ndim(index) == 0 else np.asarray(index))
+        indices = np.asarray(index)
+        if indices.size:
+            whole_number("a scratch slot's index", indices.min() if indices.ndim else index, least=0)
+        return self._blank.first_scratch + (indices if indices.ndim else index)
 
     def build(self) -> Schedule:
         """Finish the schedule, and verify it."""

@@ -14,7 +14,7 @@ from gclsim_core.names import letters
 from gclsim_core.units import ceil_div
 from poplar_core import numbers
 
-__all__ = ["DEFAULT_BLOCK", "Block", "Codec", "Encoded", "Spacing", "checked_block", "clamped"]
+__all__ = ["DEFAULT_BLOCK", "Block", "Codec", "Encoded", "Spacing", "as_floats", "checked_block", "clamped"]
 
 Block = int | Literal["tensor"] | None
 """The elements that share a scale: so many, the whole tensor, or None for no scale."""
@@ -120,6 +120,14 @@ class Codec(ABC):
     def for_each_element(self, of_blocks: np.ndarray, elements: int) -> np.ndarray:
         """Repeat each block's value for every element of the block."""
         return np.repeat(of_blocks, self.block_length(elements), axis=-1)[..., :elements]
+
+
+def as_floats(values: ArrayLike) -> np.ndarray:
+    """Values as a user gives them to a codec, as an array of at least one axis in native byte order."""
+    array = np.atleast_1d(values)
+    if array.dtype.kind != "f" and not numbers.is_narrow(array.dtype):
+        raise InputError(f"a wire carries floats, not {array.dtype}; convert the values with astype first")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def checked_block(block: object) -> Block:

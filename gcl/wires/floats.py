@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gcl.wires.codec import DEFAULT_BLOCK, Block, Codec, Encoded, Spacing, checked_block, clamped
+from gcl.wires.codec import DEFAULT_BLOCK, Block, Codec, Encoded, Spacing, as_floats, checked_block, clamped
 from gclsim_core.errors import InputError
 from gclsim_core.limits import whole_number
 from poplar_core import numbers
@@ -76,7 +76,7 @@ class Wire(Codec):
         return str(self._format or self.dtype)
 
     def encode(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> Encoded:
-        values = np.atleast_1d(values)
+        values = as_floats(values)
         scaled = numbers.widen(values)
         scales = None
         if self.block:
@@ -93,6 +93,7 @@ class Wire(Codec):
         return clamped(values, encoded.dtype)
 
     def round_trip(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> np.ndarray:
+        values = as_floats(values)
         if self._format is None or values.itemsize > 4 or not values.size:
             return super().round_trip(values, draw=draw, nanoo=nanoo)
         rows = (values if values.itemsize == 4 else numbers.decode(values)).reshape(-1, values.shape[-1])

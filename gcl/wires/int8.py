@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcl.wires.codec import DEFAULT_BLOCK, Block, Codec, Encoded, Spacing, checked_block, clamped
+from gcl.wires.codec import DEFAULT_BLOCK, Block, Codec, Encoded, Spacing, as_floats, checked_block, clamped
 from gclsim_core.errors import InputError
 from poplar_core.numbers import widen
 
@@ -26,6 +26,7 @@ class Int8Wire(Codec):
         object.__setattr__(self, "block", checked_block(self.block))
 
     def encode(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> Encoded:
+        values = as_floats(values)
         peaks = self.peaks(values).astype(np.float32)
         divisors = self.for_each_element(np.where(peaks > 0, peaks, np.inf), values.shape[-1])
         with np.errstate(invalid="ignore"):

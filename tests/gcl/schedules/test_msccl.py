@@ -192,7 +192,7 @@ def test_an_export_keeps_to_the_runtimes_limits_by_using_more_channels(tmp_path)
     )
 
 
-def test_an_export_says_which_limits_it_passes_and_that_it_drops_pins(tmp_path):
+def test_an_export_says_which_limits_it_exceeds_and_that_it_drops_pins(tmp_path):
     direct = gcl.predict("all_to_all", "1MiB", topology.ring(40), method="direct").plan.group_schedule
     with pytest.warns(UserWarning, match="79 thread blocks on a rank, where they allow 64"):
         gcl.save_schedule(direct, tmp_path / "direct.xml")

@@ -111,3 +111,13 @@ def test_only_fp8_is_scaled_by_default():
 def test_a_bad_wire_is_named(spelling, message):
     with pytest.raises(gcl.InputError, match=message):
         gcl.predict("all_reduce", 1024, "pod4", wire=spelling)
+
+
+@pytest.mark.parametrize("spelling", ["f143", "half", "int8"])
+def test_a_codec_takes_floats_as_users_have_them(spelling):
+    wire, values = wire_from(spelling), np.array([1.1, -300.7], np.float32)
+    np.testing.assert_array_equal(wire.round_trip(values.astype(">f4")), wire.round_trip(values), strict=True)
+    np.testing.assert_array_equal(wire.round_trip(values.tolist()), wire.round_trip(values.astype(float)))
+    assert wire.round_trip(values[0]) == wire.round_trip(values[:1])
+    with pytest.raises(gcl.InputError, match="carries floats, not int32"):
+        wire.round_trip(values.astype(np.int32))
