@@ -1,7 +1,6 @@
 """The event loop. An event is the end of a task or of one of its stages, never of a message."""
 
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -39,17 +38,17 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
     """
     costs = segment.costs
     siblings_of = segment.siblings
-    first_claims = segment.first_claims
+    streams_of = segment.streams
     claim_tasks, claim_streams = segment.claim_tasks, segment.claim_streams
     successors, first_successors = segment.successors
     starts = [0.0] * len(segment)
     ends = [0.0] * len(segment)
     causes = [NO_CAUSE] * len(segment)
     unmet = segment.claim_dependencies.copy()  # By claim, the dependencies that have not ended.
-    lacking = [stop - first for first, stop in pairwise(first_claims)]  # By task, streams not yet its own.
+    lacking = list(map(len, streams_of))  # By task, the streams that it has not yet been given.
     ready: list[list[int]] = [[] for _ in range(streams)]  # By stream, a heap of claims.
     taken = [_FREE] * streams  # By stream, the claim that holds it.
-    woken: dict[int, int] = {}  # Streams that may have something to take, and the task that woke each.
+    woken: dict[int, int] = {}  # Streams that have something to take, and the task that woke each.
     starting: dict[SiblingTasks, list[int]] = {}  # Those of each that start at this moment.
     united: dict[int, SiblingTasks] = {}  # Those that run as one, by their first task.
 
@@ -87,10 +86,11 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
             if united and task in united:
                 for sibling in united[task].tasks[1:]:
                     heappush(events, (time, sibling))
-            for stream in claim_streams[first_claims[task] : first_claims[task + 1]]:
+            for stream in streams_of[task]:
                 if stream != NO_STREAM:
                     taken[stream] = _FREE
-                    woken[stream] = task
+                    if ready[stream]:
+                        woken[stream] = task
             for claim in successors[first_successors[task] : first_successors[task + 1]]:
                 unmet[claim] -= 1
                 if unmet[claim]:
@@ -110,7 +110,7 @@ def time_tasks(segment: Segment, gates: dict[int, float], streams: int, contenti
                     taken[stream] = _FREE
 
         for stream, cause in woken.items():
-            if taken[stream] != _FREE or not ready[stream]:
+            if taken[stream] != _FREE:
                 continue
             claim = taken[stream] = heappop(ready[stream])
             task = claim_tasks[claim]

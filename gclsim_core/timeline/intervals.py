@@ -10,7 +10,7 @@ from gclsim_core.timeline.events import NO_CAUSE
 from gclsim_core.timeline.history import History, SegmentRun, SkippedPasses
 from gclsim_core.timeline.operations import WAIT, OperationKind, WorkloadOperation
 from gclsim_core.timeline.prices import Members, Price
-from gclsim_core.timeline.segments import FENCE, LATENESS
+from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM
 from gclsim_core.units import counted
 
 __all__ = ["IntervalReader", "TimedInterval"]
@@ -109,10 +109,9 @@ class IntervalReader:
     def _places(self, run: SegmentRun, task: int) -> list[tuple[int, str]]:
         segment = run.segment
         number, starters = segment.operations[task], segment.instances[task].starters
-        if number >= 0 and not self._operations[number].entries:
+        if number >= 0 and (not self._operations[number].entries or NO_STREAM in segment.streams[task]):
             return [(cohort, self._operations[number].stream) for cohort in starters]
-        claims = slice(segment.first_claims[task], segment.first_claims[task + 1])
-        return [self._streams[stream] for stream in segment.claim_streams[claims]]
+        return [self._streams[stream] for stream in segment.streams[task]]
 
     def _interval(self, run: SegmentRun, task: int, united: dict[int, Price]) -> TimedInterval | None:
         segment = run.segment

@@ -7,7 +7,7 @@ ended. Claims are numbered in listed order, so a stream takes its lowest ready c
 A *gate* is a task with no claim. It stands for something outside its segment, and ends when that did.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,7 @@ import numpy as np
 from gclsim_core.timeline.cohorts import Instance
 from gclsim_core.timeline.prices import Price
 
-__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Claim", "Segment", "SiblingTasks"]
-
-Claim = tuple[int, list[int]]
-"""A stream, and the tasks that must end first."""
+__all__ = ["FENCE", "LATENESS", "NO_STREAM", "Segment", "SiblingTasks"]
 
 NO_STREAM = -1
 """In the claim of a task that only waits."""
@@ -46,8 +43,8 @@ class Segment:
     instances: list[Instance] = field(default_factory=list)
     costs: list[Any] = field(default_factory=list)
     """Seconds, or a `Price`."""
-    first_claims: list[int] = field(default_factory=lambda: [0])
-    """With one more at the end, so that each task's claims stop where the next one's start."""
+    streams: list[tuple[int, ...]] = field(default_factory=list)
+    """Those that each task claims."""
     claim_tasks: list[int] = field(default_factory=list)
     claim_streams: list[int] = field(default_factory=list)
     claim_dependencies: list[int] = field(default_factory=list)
@@ -78,27 +75,31 @@ class Segment:
         cohorts = [cohort for instance in self.instances for cohort in instance.cohorts]
         return np.repeat(np.arange(len(self)), np.array(counts, np.intp)), np.array(cohorts, np.intp)
 
-    def users(self) -> Iterator[tuple[Price, list[int]]]:
+    def users(self) -> Iterator[tuple[Price, Sequence[int]]]:
         """Each price that may be paid, with the streams that are held meanwhile."""
-        streams, first = self.claim_streams, self.first_claims
-        for task, cost in enumerate(self.costs):
+        for cost, streams in zip(self.costs, self.streams, strict=True):
             if type(cost) is Price:
-                yield cost, streams[first[task] : first[task + 1]]
+                yield cost, streams
         for siblings in dict.fromkeys(self.siblings.values()):
-            held = [stream for task in siblings.tasks for stream in streams[first[task] : first[task + 1]]]
-            yield siblings.price, held
+            yield siblings.price, [stream for task in siblings.tasks for stream in self.streams[task]]
 
     def add_task(
-        self, operation: int, instance: Instance, cost: float | Price, claims: Iterable[Claim] = ()
+        self,
+        operation: int,
+        instance: Instance,
+        cost: float | Price,
+        streams: tuple[int, ...] = (),
+        awaited: Iterable[Sequence[int]] = (),
     ) -> int:
-        task, claim_tasks = len(self.operations), self.claim_tasks
+        """Add a task with a claim on each of `streams`. For each, `awaited` has the tasks to wait for."""
+        task = len(self.operations)
         self.operations.append(operation)
         self.instances.append(instance)
         self.costs.append(cost)
-        for stream, dependencies in claims:
-            claim_tasks.append(task)
-            self.claim_streams.append(stream)
+        self.streams.append(streams)
+        self.claim_streams += streams
+        for dependencies in awaited:
+            self.claim_tasks.append(task)
             self.claim_dependencies.append(len(dependencies))
             self.dependencies += dependencies
-        self.first_claims.append(len(claim_tasks))
         return task

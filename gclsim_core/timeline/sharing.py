@@ -72,7 +72,7 @@ class Contention:
     its users need one stream, because they can never run together.
     """
 
-    def __init__(self, users: Iterable[tuple[Price, list[int]]], rates: np.ndarray) -> None:
+    def __init__(self, users: Iterable[tuple[Price, Sequence[int]]], rates: np.ndarray) -> None:
         always_held: dict[LinkPattern, set[int]] = {}
         prices: dict[LinkPattern, list[Price]] = {}
         for price, streams in users:

@@ -16,7 +16,7 @@ from gclsim_core.timeline.operations import (
     WorkloadOperation,
 )
 from gclsim_core.timeline.prices import SIGNAL, Communication, Hardware, Members, Price, Workable, late_ranks
-from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM, Claim, Segment, SiblingTasks
+from gclsim_core.timeline.segments import FENCE, LATENESS, NO_STREAM, Segment, SiblingTasks
 
 __all__ = ["Pricer", "TaskMaker"]
 
@@ -58,7 +58,7 @@ class TaskMaker:
         self._device_streams = {} if system.overlap else self._streams_on_devices()
         self._quotes: dict[tuple[Communication, RankGroups], list[Price]] = {}
         self._work_seconds: dict[float | Workable, float] = {}
-        self._lone_claims: dict[tuple[OperationKind, RankGroups, str], tuple[Spread, int]] = {}
+        self._lone_claims: dict[tuple[OperationKind, RankGroups, str], tuple[Spread, tuple[int, ...]]] = {}
         """The spread and the stream of operations that have turned out to be one task with one claim."""
 
         self.segments: list[Segment] = []
@@ -92,14 +92,14 @@ class TaskMaker:
             if lone_claim is None or operation.entries or cost is SIGNAL:
                 last_task = self._add_operation(number, operation)
             else:  # A shortcut for most operations.
-                spread, held = lone_claim
+                spread, streams = lone_claim
                 if kind is COLLECTIVE or kind is TRANSFER:
                     cost = self.quote(cost, operation.ranks, spread)[0]
                 else:
                     cost = self._seconds_of(kind, cost)
                 instance = spread.instances[0]
-                claim = held, self._dependencies(instance.starters[0], operation.after)
-                last_task = segment.add_task(number, instance, cost, (claim,))
+                dependencies = self._dependencies(instance.starters[0], operation.after)
+                last_task = segment.add_task(number, instance, cost, streams, (dependencies,))
                 self._made[number] = segment, (last_task,), spread.parts
                 if self._has_fences:
                     self._await_at_fence(instance, last_task)
@@ -110,8 +110,7 @@ class TaskMaker:
     def fence(self) -> None:
         """Have each cohort finish all the tasks that it has so far before it starts any later one."""
         for cohort, tasks in self._unfenced.items():
-            claim = NO_STREAM, [*tasks, self._fence_of(cohort)]
-            self._fences[cohort] = self._segment.add_task(FENCE, self.cohorts.alone(cohort), 0.0, [claim])
+            self._fences[cohort] = self._join([*tasks, self._fence_of(cohort)], self.cohorts.alone(cohort))
         self._unfenced.clear()
 
     def close(self) -> Segment:
@@ -149,22 +148,23 @@ class TaskMaker:
 
         tasks = []
         for instance, own_cost in zip(spread.instances, costs, strict=False):
-            claims: list[Claim] = []
+            streams, awaited = [], []
             for cohort in instance.starters:
                 if entries:
                     _, stream, after = entry_of[cohort]
                 dependencies = self._dependencies(cohort, after) + gathered
                 for held in self._streams_for(operation, cohort, stream):
                     if cohort in self._late and isinstance(own_cost, Price) and own_cost.waits_for_late:
-                        dependencies = [self._add_lateness(cohort, (held, dependencies))]
-                    claims.append((held, dependencies))
-            tasks.append(segment.add_task(number, instance, own_cost, claims))
+                        dependencies = [self._add_lateness(cohort, held, dependencies)]
+                    streams.append(held)
+                    awaited.append(dependencies)
+            tasks.append(segment.add_task(number, instance, own_cost, tuple(streams), awaited))
             if self._has_fences:
                 self._await_at_fence(instance, tasks[-1])
         self._made[number] = segment, tasks, spread.parts
 
-        if len(tasks) == len(claims) == 1 and not (entries or cohort in self._late or cost is SIGNAL):
-            self._lone_claims[kind, ranks, stream] = spread, held
+        if len(tasks) == len(streams) == 1 and not (entries or cohort in self._late or cost is SIGNAL):
+            self._lone_claims[kind, ranks, stream] = spread, (held,)
         if len(costs) > len(tasks):
             segment.siblings.update(dict.fromkeys(tasks, SiblingTasks(tuple(tasks), prices[-1])))
         return tasks[-1]
@@ -180,8 +180,9 @@ class TaskMaker:
     def _stream(self, cohort: int, name: str) -> int:
         return self.streams.setdefault((cohort, name), len(self.streams))
 
-    def _add_lateness(self, cohort: int, claim: Claim) -> int:
-        return self._segment.add_task(LATENESS, self.cohorts.alone(cohort), self._late[cohort], [claim])
+    def _add_lateness(self, cohort: int, stream: int, after: list[int]) -> int:
+        alone = self.cohorts.alone(cohort)
+        return self._segment.add_task(LATENESS, alone, self._late[cohort], (stream,), [after])
 
     def _await_at_fence(self, instance: Instance, task: int) -> None:
         for cohort in instance.cohorts:
@@ -217,11 +218,11 @@ class TaskMaker:
     def _joined(self, tasks: Sequence[int]) -> int:
         """A task that ends with the last of an operation's."""
         if tasks[0] not in self._joins:
-            self._joins[tasks[0]] = self._join(list(tasks))
+            self._joins[tasks[0]] = self._join(tasks)
         return self._joins[tasks[0]]
 
-    def _join(self, tasks: list[int]) -> int:
-        return self._segment.add_task(FENCE, _NOBODY, 0.0, [(NO_STREAM, tasks)])
+    def _join(self, tasks: Sequence[int], whose: Instance = _NOBODY) -> int:
+        return self._segment.add_task(FENCE, whose, 0.0, (NO_STREAM,), [tasks])
 
     def _fence_of(self, cohort: int) -> int:
         if cohort not in self._fences:
