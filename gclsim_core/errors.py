@@ -1,6 +1,9 @@
 """The root of every exception that the simulator raises on purpose."""
 
-__all__ = ["GclSimError", "InputError"]
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+__all__ = ["GclSimError", "InputError", "blaming"]
 
 
 class GclSimError(Exception):
@@ -9,3 +12,12 @@ class GclSimError(Exception):
 
 class InputError(GclSimError, ValueError):
     """A value or a file that cannot be used. The message says what was given and what is allowed."""
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Start the message of any `InputError` in the block with `where`, such as a file's name or a key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

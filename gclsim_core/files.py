@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Reading a file of a limited size, and writing one whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gclsim_core.errors import InputError
 
-__all__ = ["replacing", "user_path", "write_text"]
+__all__ = ["read_text", "replacing", "user_path", "write_text"]
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -15,6 +15,20 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     if "\0" in os.fspath(path):
         raise InputError(f"{os.fspath(path)!r} is not a file name: it has a null character")
     return Path(os.path.expanduser(path))
+
+
+def read_text(path: str | os.PathLike[str], most: int, errors: str = "strict") -> str:
+    """A UTF-8 file of at most `most` characters. `errors` is as for `open`. No message names the file."""
+    try:
+        with open(user_path(path), encoding="utf-8-sig", errors=errors) as file:
+            text = file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError("it must be text in UTF-8, and this is not UTF-8") from None
+    if len(text) > most:
+        raise InputError(f"it may be up to {most >> 20} MiB, and this is larger")
+    return text
 
 
 @contextmanager
@@ -40,6 +54,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    """Write a file in UTF-8, whole or not at all, and return its path."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return user_path(path)

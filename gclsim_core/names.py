@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gclsim_core.errors import InputError
 
-__all__ = ["abridged", "find_named", "letters", "printable", "shown", "slug", "suggestion"]
+__all__ = ["abridged", "find_named", "letters", "listed", "printable", "shown", "slug", "suggestion"]
 
 T = TypeVar("T")
 
@@ -51,10 +51,10 @@ def find_named(name: object, known: Mapping[str, T], what: str, error: type[Inpu
 def suggestion(given: str, known: Iterable[str], what: str) -> str:
     """The end of a message about an unknown name: the nearest known one, and then all of them."""
     names = list(known)
-    listed = ", ".join(names if len(names) <= _MOST_LISTED else [*names[:_MOST_LISTED], "..."])
+    choices = ", ".join(names if len(names) <= _MOST_LISTED else [*names[:_MOST_LISTED], "..."])
     if close := get_close_matches(given, names, n=1):
-        return f"did you mean {close[0]!r}? The {what} are {listed}"
-    return f"the {what} are {listed}"
+        return f"did you mean {close[0]!r}? The {what} are {choices}"
+    return f"the {what} are {choices}"
 
 
 def slug(text: str) -> str:
@@ -62,5 +62,12 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:40]
 
 
+def listed(words: Iterable[str]) -> str:
+    """The words joined as in "a, b and c"."""
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def abridged(items: list[str], joint: str = ", ") -> str:
+    """The items joined, for a message. A long list keeps its first four and its last, and counts the rest."""
     return joint.join(items if len(items) <= 12 else [*items[:4], f"{len(items) - 5} more", items[-1]])

@@ -71,11 +71,8 @@ def respelt_keys(
     for key, value in table.items():
         proper = spellings.get(letters(key), key if others else None)
         if proper is None or proper in result:
-            problem = (
-                "given twice"
-                if proper
-                else f"unknown key; {suggestion(key, spellings.values(), 'keys here')}"
-            )
+            advice = suggestion(key, spellings.values(), "keys here")
+            problem = "given twice" if proper else f"unknown key; {advice}"
             raise InputError(f"{where}.{printable(key)}: {problem}".lstrip("."))
         result[proper] = value
     return result

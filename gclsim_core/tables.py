@@ -15,7 +15,7 @@ _FIGURE = re.compile(r"[-+*]?\d[\d.,e+-]*( ?[\w/%]+)?|N/A|nan|inf|-?")
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """With no `columns` it is a list of (name, value) facts. Columns of figures are aligned right."""
+    """Rows of cells under headings, with figures aligned right. With no `columns`, rows are (name, value)."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -41,9 +41,8 @@ class Table:
 
         def row(tag: str, cells: Sequence[str]) -> str:
             pairs = zip(sides, map(html.escape, cells), strict=False)
-            return "".join(
-                ["<tr>", *(f'<{tag} style="text-align:{s}">{c}</{tag}>' for s, c in pairs), "</tr>"]
-            )
+            inside = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in pairs)
+            return f"<tr>{inside}</tr>"
 
         title = f"<h4>{html.escape(self.title)}</h4>" if self.title else ""
         note = f"<p>{html.escape(self.note)}</p>" if self.note else ""
@@ -64,6 +63,7 @@ class Table:
         return [[_text(cell) for cell in row] for row in self.rows]
 
     def _right(self) -> list[bool]:
+        """For each column, whether it holds only figures."""
         if not self.rows:
             return [False] * len(self.columns)
         columns = zip(*self._cells(), strict=True)

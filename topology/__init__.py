@@ -1,5 +1,6 @@
 """Systems as graphs: devices, links, levels, routes, and the time that one exchange takes."""
 
+from gclsim_core.errors import GclSimError, InputError
 from gclsim_core.units import format_rate, format_seconds, format_size, parse_size
 from topology.builders.cluster import ClusterWiring, cluster
 from topology.builders.dragonfly import dragonfly
@@ -11,7 +12,7 @@ from topology.builders.pod import pod, smallest_pod
 from topology.catalogue import system, system_names
 from topology.chips import CHIPS, Chip, DeviceSpec
 from topology.description import describe
-from topology.errors import GclSimError, InputError, OutOfReachError
+from topology.errors import OutOfReachError
 from topology.files import from_toml, load, save, to_toml
 from topology.fit import Fit, MeasuredRun
 from topology.levels import Level
@@ -22,7 +23,7 @@ from topology.routing.all_pairs import AllPairs
 from topology.routing.envelopes import Envelopes
 from topology.routing.exchange import ExchangeTime, ExchangeTimes
 from topology.routing.pinned import padded_routes
-from topology.routing.reach import Relay
+from topology.routing.reach import RelayedTransfers
 from topology.routing.router import Routes
 
 __all__ = [
@@ -47,7 +48,7 @@ __all__ = [
     "Parameter",
     "Parameters",
     "Protocol",
-    "Relay",
+    "RelayedTransfers",
     "Routes",
     "System",
     "cluster",

@@ -25,12 +25,28 @@ def _named(name: str) -> System:
 
 
 def system_names() -> list[str]:
-    """The presets, then the shipped examples."""
+    """The names that `system` knows: the presets, and then the example files that come with gcl-sim."""
     return [*POD_PRESETS, *CLUSTER_PRESETS, *sorted(path.stem for path in _EXAMPLES.glob("*.toml"))]
 
 
 def system(which: str | os.PathLike[str] | System) -> System:
-    """The system in this file, or with this name however it is spelt: pod16, "IPU-POD16", "Bow Pod 64"."""
+    """Find a system by its name, or read it from its file.
+
+    Parameters
+    ----------
+    which
+        One of `system_names`, in any letter case and spacing; the path of a file; or a `System`.
+
+    Raises
+    ------
+    InputError
+        If there is no such system, or its file cannot be used.
+
+    Examples
+    --------
+    >>> system("IPU-POD16"), system("Bow Pod 64")
+    (<System pod16: 16 IPUs>, <System bow-pod64: 64 IPUs>)
+    """
     if isinstance(which, System):
         return which
     if isinstance(which, str) and (name := _names().get(letters(which).removeprefix("ipu"))):

@@ -11,7 +11,15 @@ __all__ = ["describe", "what_ifs"]
 
 
 def describe(system: System) -> dict[str, Any]:
-    """Times are in seconds and rates in bytes per second. Links are counted once for each direction."""
+    """A system's shape, links, parameters and what-ifs, as plain data.
+
+    Times are in seconds, and rates in bytes per second. Links are counted once for each direction.
+
+    Examples
+    --------
+    >>> describe(topology.system("pod4"))["shape"]
+    'an open ladder of 4 IPUs'
+    """
     links = system.links
     columns = (column[~links.failed].tolist() for column in (links.kind, links.rate, links.latency))
     alike = Counter(zip(*columns, strict=True))

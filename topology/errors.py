@@ -1,8 +1,8 @@
 """The errors that a system raises."""
 
-from gclsim_core.errors import GclSimError, InputError
+from gclsim_core.errors import InputError
 
-__all__ = ["GclSimError", "InputError", "OutOfReachError"]
+__all__ = ["OutOfReachError"]
 
 
 class OutOfReachError(InputError):

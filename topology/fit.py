@@ -1,13 +1,13 @@
 """What a calibrated system was fitted to, so that each answer can say how far it goes beyond that."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from gclsim_core.names import listed
 from gclsim_core.units import ceil_div, counted
 
-__all__ = ["Fit", "MeasuredRun", "listed"]
+__all__ = ["Fit", "MeasuredRun"]
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ class MeasuredRun:
         return self.collective.replace("_", "-")
 
     def covers(self, size: int) -> bool:
+        """Whether a size lies within those that were measured."""
         return not self.sizes or self.sizes[0] <= size <= self.sizes[-1]
 
     def correction(self, size: float) -> float:
-        """Straight on logarithmic axes between the sizes that have one, and level beyond them."""
+        """The factor on the model's time: interpolated on logarithmic axes, and constant past the ends."""
         if not self.corrections:
             return 1.0
         return float(np.exp(np.interp(np.log(max(size, 1)), *np.log(self.corrections).T)))
@@ -62,9 +63,3 @@ class Fit:
         collectives = listed(dict.fromkeys(run.label for run in self.runs))
         counts = listed(f"{ranks:,}" for ranks in sorted({run.ranks for run in self.runs}))
         return f"{collectives} on {counts} ranks"
-
-
-def listed(words: Iterable[str]) -> str:
-    """As in "a, b and c"."""
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last

@@ -17,16 +17,11 @@ from topology.chips import CHIPS, Chip, DeviceSpec
 from topology.fit import Fit
 from topology.levels import Level
 from topology.links import Links
-from topology.parameters import (
-    IDEAL,
-    OPTIONAL,
-    Parameters,
-    Protocol,
-)
+from topology.parameters import IDEAL, OPTIONAL, Parameters, Protocol
 from topology.routing import cycles
 from topology.routing.all_pairs import AllPairs
 from topology.routing.exchange import ExchangeTime, ExchangeTimes, time_exchanges
-from topology.routing.reach import Relay, next_hop, relay_steps
+from topology.routing.reach import RelayedTransfers, next_hop, relay_steps
 from topology.routing.router import Router, Routes
 from topology.routing.survey import Survey
 from topology.routing.tours import candidate_tours
@@ -37,14 +32,14 @@ __all__ = ["Interconnect"]
 
 
 _MOST_SEARCHED = 1024  # Devices for which a tour is searched for, where the wiring has one of its own.
-_OFF_THE_LINKS = {*IDEAL, *OPTIONAL}
+_OFF_THE_LINKS = {*IDEAL, *OPTIONAL}  # The parameters that change no link, and so no route.
 _ROUTERS: WeakValueDictionary[object, Router] = WeakValueDictionary()
 """Systems that differ only in what routes ignore share a router, and so its tables."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interconnect:
-    """The part of a `System` that timing asks."""
+    """The fields of a `System`, and the questions that timing asks of it. `System` adds the what-ifs."""
 
     name: str
     wiring: Wiring
@@ -53,11 +48,13 @@ class Interconnect:
     default_method: str = "auto"
     protocols: tuple[Protocol, ...] = ()
     protocol: Protocol | None = None
-    """The one in force, in a system that `protocol_variants` gave."""
+    """The protocol that is in force, if this system is one of another's `protocol_variants`."""
     slowed: tuple[tuple[int, float], ...] = ()
     """(link id, the factor on its rate)."""
     failed_links: tuple[tuple[int, int], ...] = ()
+    """The pairs of nodes between which every link has failed."""
     delays: tuple[tuple[int, float], ...] = ()
+    """(device, the seconds by which it is late)."""
     fit: Fit | None = None
     """What it was fitted to, if it came from calibration."""
 
@@ -76,7 +73,8 @@ class Interconnect:
         if self._content is not other._content:
             if self._content != other._content:
                 return False
-            vars(other)["_content"] = self._content  # A cache asks again for every message that it prices.
+            # Caches compare the same two systems very often. Sharing the tuple makes the next time instant.
+            vars(other)["_content"] = self._content
         return True
 
     def __repr__(self) -> str:
@@ -97,7 +95,7 @@ class Interconnect:
 
     @property
     def num_nodes(self) -> int:
-        """The devices, and then the switches."""
+        """How many devices and switches there are. The devices have the lowest numbers."""
         return self.wiring.num_nodes
 
     @property
@@ -197,7 +195,22 @@ class Interconnect:
     def exchange(
         self, sources: ArrayLike, destinations: ArrayLike, weights: ArrayLike, via: ArrayLike | None = None
     ) -> ExchangeTime:
-        """The time of transfers that start together, of `weights` bytes or any multiple. See `route`."""
+        """The hardware's time for transfers that all start together.
+
+        Parameters
+        ----------
+        sources, destinations, via
+            As for `route`. The reach is ignored; `relay` keeps to it.
+        weights
+            The bytes of each transfer. The result also gives the time for any multiple of them.
+
+        Examples
+        --------
+        >>> ring = topology.ring(4, bandwidth="1 GB/s", latency="1 us")
+        >>> step = ring.exchange([0, 1], [1, 2], 1000)
+        >>> topology.format_seconds(step.seconds), topology.format_seconds(step.at(scale=3))
+        ('2 us', '4 us')
+        """
         return ExchangeTime(self.exchanges(0, sources, destinations, weights, via, count=1))
 
     def exchanges(
@@ -259,7 +272,7 @@ class Interconnect:
         nbytes: ArrayLike,
         replicas: int | None = None,
         ipus_per_replica: int = 1,
-    ) -> Relay:
+    ) -> RelayedTransfers:
         """The time and the traffic of transfers between devices that start together and keep to the reach.
 
         What cannot arrive in one exchange is stored and forwarded by the replicas on the way, as `next_hop`
@@ -276,14 +289,14 @@ class Interconnect:
         seconds = float(times.at().sum()) + max(hops - 1, 0) * self.step_overhead
         if (a != b).any():
             seconds += self.launch_overhead
-        return Relay(seconds, *times.link_loads(), hops)
+        return RelayedTransfers(seconds, *times.link_loads(), hops)
 
     def exchange_time(self, transfers: Iterable[tuple[int, int, float]]) -> float:
         """Seconds for these (source, destination, bytes) together, relayed where the reach needs it."""
         return self.relay(*transfer_columns(transfers)).seconds
 
     def tour(self, devices: ArrayLike) -> np.ndarray:
-        """Positions in `devices`, from 0, in a good order for a ring. It keeps off failed links if it can."""
+        """A good order for a ring of these devices, as positions in the list. It avoids failed links."""
         return self._tours(np.asarray(devices, np.intp).tobytes())
 
     @cached_property
@@ -294,6 +307,7 @@ class Interconnect:
         members = np.frombuffer(packed, np.intp)
 
         def ring_step(order: np.ndarray) -> tuple[float, float]:
+            """The cost of sending both ways round, rounded so that equal tours tie."""
             step = self.exchange(members[order], members[[np.roll(order, -1), np.roll(order, 1)]], 1)
             return float(f"{step.bandwidth:.9g}"), float(f"{step.latency:.9g}")
 
@@ -306,7 +320,7 @@ class Interconnect:
         return order
 
     def cycles(self, devices: ArrayLike) -> list[np.ndarray]:
-        """Orders like `tour`'s, along direct links, no two of which share one. For up to 32 devices."""
+        """Orders like `tour`'s that take only direct links, and share none. It is empty past 32 devices."""
         members = np.asarray(devices, np.intp)
         if not 2 < len(members) <= cycles.MOST_DEVICES:
             return []
@@ -325,7 +339,7 @@ class Interconnect:
         return not self.failed_links and self.wiring.counts_pairs_among(np.asarray(devices, np.intp))
 
     def survey(self) -> Survey:
-        """For finding which transfers suffice to time steps that are made of the same flows."""
+        """A new, empty survey, which finds the few transfers that decide the time of a regular schedule."""
         return Survey(self._router, [variant.links for _, variant in self.protocol_variants()])
 
     def protocol_variants(self) -> tuple[tuple[str, Self], ...]:

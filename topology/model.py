@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -14,11 +15,7 @@ from gclsim_core.errors import InputError
 from gclsim_core.names import abridged, shown
 from topology.interconnect import Interconnect
 from topology.names import find_node
-from topology.parameters import (
-    OPTIONAL,
-    checked_count,
-    checked_quantity,
-)
+from topology.parameters import OPTIONAL, checked_count, checked_quantity
 from topology.wiring import MAX_DEVICES
 
 if TYPE_CHECKING:
@@ -42,16 +39,16 @@ class System(Interconnect):
 
     @cached_property
     def graph(self) -> "nx.MultiDiGraph":
-        """Nodes are numbered, devices first. An edge's key is its link id."""
+        """A read-only networkx graph. Its nodes are numbers, devices first, and its edge keys link ids."""
         import networkx as nx
 
-        graph, wiring, links = nx.MultiDiGraph(name=self.name), self.wiring, self.links
+        wiring, links = self.wiring, self.links
+        graph = nx.MultiDiGraph(name=self.name)
         for node in range(wiring.num_nodes):
             graph.add_node(node, name=wiring.node_name(node), **wiring.node_attributes(node))
         columns = (links.source, links.target, links.rate, links.latency, links.kind, links.failed)
-        for key, (a, b, rate, latency, kind, failed) in enumerate(
-            zip(*(c.tolist() for c in columns), strict=True)
-        ):
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for key, (a, b, rate, latency, kind, failed) in enumerate(rows):
             graph.add_edge(a, b, key, bandwidth=rate, latency=latency, kind=kind, failed=failed)
         return nx.freeze(graph)
 
@@ -60,7 +57,8 @@ class System(Interconnect):
         return find_node(self.wiring, which, self.name)
 
     def _links_between(self, a: int | str, b: int | str) -> np.ndarray:
-        links, here, there = self.links, self.node(a), self.node(b)
+        links = self.links
+        here, there = self.node(a), self.node(b)
         if not len(found := links.between(here, there)):
             near = abridged([*map(links.node_name, np.unique(links.target[links.source == here]).tolist())])
             ends = links.node_name(here), links.node_name(there)
@@ -70,7 +68,23 @@ class System(Interconnect):
         return found
 
     def with_parameters(self, /, **values: float | str) -> "System":
-        """Numbers are in seconds and bytes per second; text may carry its own unit."""
+        """The same system with some of its `parameters` changed, and taken as certain.
+
+        Parameters
+        ----------
+        **values
+            By name. A number is in seconds or bytes per second, and text may carry its own unit.
+
+        Raises
+        ------
+        InputError
+            If the system has no such parameter, or a value is out of range.
+
+        Examples
+        --------
+        >>> topology.system("pod16").with_parameters(step_overhead="2 us").step_overhead
+        2e-06
+        """
         known = {**OPTIONAL, **self.parameters}
         if unknown := values.keys() - known.keys():
             names = ", ".join(dict.fromkeys([*self.parameters, *OPTIONAL]))
@@ -98,7 +112,7 @@ class System(Interconnect):
         return replace(self, name=f"{name} x {nodes}" if nodes > 1 else name, wiring=wiring)
 
     def with_slow_link(self, a: int | str, b: int | str, factor: float) -> "System":
-        """Multiply the rate of all that joins two nodes, both ways: 0.5 halves it."""
+        """Multiply the rate of every link between two nodes, both ways. A factor of 0.5 halves it."""
         return self.with_slow_link_id(self._links_between(a, b), factor)
 
     def with_slow_link_id(self, link: ArrayLike, factor: float) -> "System":
@@ -115,13 +129,26 @@ class System(Interconnect):
         return replace(self, slowed=tuple(sorted(slowed.items())))
 
     def with_failed_link(self, a: int | str, b: int | str) -> "System":
-        """Fail all that joins two nodes, both ways. Routes that used it go the shortest way round."""
-        link = self._links_between(a, b)[0]
-        low, high = sorted((int(self.links.source[link]), int(self.links.target[link])))
-        return replace(self, failed_links=tuple(sorted({*self.failed_links, (low, high)}))).checked_whole()
+        """Fail every link between two nodes, both ways. Routes that used them go the shortest way round.
+
+        Raises
+        ------
+        InputError
+            If no link joins the two, or some device could then no longer reach another.
+        """
+        return self.with_failed_links([(a, b)])
+
+    def with_failed_links(self, pairs: Iterable[tuple[int | str, int | str]]) -> "System":
+        """As `with_failed_link` for each pair of nodes, which on a large system is far quicker."""
+        failed = set(self.failed_links)
+        for a, b in pairs:
+            link = self._links_between(a, b)[0]
+            low, high = sorted((int(self.links.source[link]), int(self.links.target[link])))
+            failed.add((low, high))
+        return replace(self, failed_links=tuple(sorted(failed))).checked_whole() if failed else self
 
     def with_late(self, ipu: int | str, seconds: float | str) -> "System":
-        """Have one device join every collective late."""
+        """Have one device, given by number or name, join every collective so many seconds late."""
         if (node := self.node(ipu)) >= self.num_ipus:
             raise InputError(
                 f"only {self.wiring.word}s can be late, and {self.wiring.node_name(node)} is not one"

@@ -13,24 +13,18 @@ _NUMBERED = re.compile(r"(ipu|gpu|device)?(\d{1,18})")
 
 
 def find_node(wiring: Wiring, which: int | str, system_name: str) -> int:
-    """An integer is a node's number. Text is its name, else that however it is spelt, else its number.
+    """A node's number. An integer is the number itself, and text is tried as a name and then as a number.
 
     "IPU 3", "GPU 3" and "device 3" all name device 3.
     """
     nodes = range(wiring.num_nodes)
     if isinstance(which, Integral) and not isinstance(which, bool) and int(which) in nodes:
         return int(which)
-    names = list(map(wiring.node_name, nodes))
     if isinstance(which, str):
-        if which in names:
-            return names.index(which)
-        wanted = letters(printable(which))
-        for node, name in enumerate(names):
-            if letters(name) == wanted:
-                return node
-        numbered = _NUMBERED.fullmatch(wanted) if "-" not in which else None
+        if (node := wiring.node_named(printable(which))) is not None:
+            return node
+        numbered = _NUMBERED.fullmatch(letters(printable(which))) if "-" not in which else None
         if numbered and int(numbered[2]) < (wiring.num_devices if numbered[1] else len(nodes)):
             return int(numbered[2])
-    raise InputError(
-        f"{system_name} has no node {shown(which)}; give 0 to {nodes[-1]} or a name: {abridged(names)}"
-    )
+    names = abridged(list(map(wiring.node_name, nodes)))
+    raise InputError(f"{system_name} has no node {shown(which)}; give 0 to {nodes[-1]} or a name: {names}")

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Literal
+from typing import Literal, TypeVar
 
-from gclsim_core.errors import InputError
+from gclsim_core.errors import InputError, blaming
 from gclsim_core.names import letters, shown
 from gclsim_core.units import parse_quantity
 
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 Status = Literal["datasheet", "measured", "assumed", "given"]
+Choice = TypeVar("Choice", bound=str)
 
 # Far beyond any hardware, and close enough that no product of them overflows or comes to 0.
 _LONGEST_TIME = 1e9
@@ -42,10 +43,8 @@ _FLAGS = {
 
 def checked_quantity(what: str, given: object, unit: str) -> float:
     """A time of 0 or more, or any other quantity above 0 or unlimited. Errors start with `what`."""
-    try:
+    with blaming(what):
         value = parse_quantity(given, unit)
-    except InputError as error:
-        raise InputError(f"{what}: {error}") from None
     if unit == "s":
         if not 0 <= value <= _LONGEST_TIME:
             limit = f"not negative and at most {_LONGEST_TIME:g} s"
@@ -67,13 +66,15 @@ def checked_count(what: str, given: object, most: int) -> int:
 
 
 def checked_flag(what: str, given: object) -> bool:
+    """True or false, from a bool, a number or a word such as "on". Errors start with `what`."""
     spelling = letters(given if isinstance(given, str) else shown(given)).removesuffix(".0")
     if (flag := _FLAGS.get(spelling.removeprefix("np."))) is None:
         raise InputError(f"{what}: must be true or false, but it is {shown(given)}")
     return flag
 
 
-def checked_choice(what: str, given: object, choices: Iterable[str]) -> str:
+def checked_choice(what: str, given: object, choices: Iterable[Choice]) -> Choice:
+    """The choice that `given` spells, in any letter case. Errors start with `what`."""
     spellings = {letters(choice): choice for choice in choices}
     if not isinstance(given, str) or letters(given) not in spellings:
         raise InputError(f"{what}: must be one of {', '.join(spellings.values())}, but it is {shown(given)}")
@@ -113,7 +114,7 @@ class Parameter:
 
 
 class Parameters(Mapping[str, Parameter]):
-    """Parameters by name. It never changes. Of two with one name, the later takes the earlier's place."""
+    """A read-only mapping of parameters by name. If two are given with one name, the later is kept."""
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self._by_name = {parameter.name: parameter for parameter in parameters}
@@ -161,7 +162,7 @@ IDEAL = Parameters(
         Parameter.exact("reduction_rate", math.inf, "B/s", "input that one device reduces"),
     ]
 )
-"""What every system has, at values that cost nothing."""
+"""The parameters that every system has, at the values that cost no time."""
 
 OPTIONAL = Parameters(
     [
@@ -174,4 +175,4 @@ OPTIONAL = Parameters(
         Parameter.exact("memory_rate", 1.0, "B/s", "between a device and its memory"),
     ]
 )
-"""What any system may be given. Until it is, the properties of `System` supply the values."""
+"""Parameters that any system may be given. The values here are never used: `System` has its own defaults."""

@@ -1,16 +1,19 @@
-"""What a kind of system must say about itself."""
+"""The interface that each kind of system implements: its nodes, its links, and what it knows of routes."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gclsim_core.names import letters
 from topology.levels import Level
 from topology.links import Links
 from topology.routing.all_pairs import CountedRoutes
 from topology.routing.paths import costs_by_rate
+from topology.routing.pinned import PinnedHops
 from topology.routing.runs import RunRoutes
 
 __all__ = ["MAX_DEVICES", "Values", "Wiring"]
@@ -33,7 +36,8 @@ class Wiring(ABC):
         """How many nodes there are of each sort, in the order of their numbers."""
 
     @abstractmethod
-    def links(self, values: Values) -> Links: ...
+    def links(self, values: Values) -> Links:
+        """Every one-way link, with the rates and latencies that these parameters give."""
 
     @abstractmethod
     def summary(self) -> str:
@@ -77,12 +81,17 @@ class Wiring(ABC):
         """What each link adds to a route that is searched for, or 0 if it serves none."""
         return costs_by_rate(links)
 
-    def barriers(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> Any:
+    def barred_hops(self, links: Links, hops: PinnedHops) -> Iterable[tuple[np.ndarray, str]]:
+        """Its own rules for pinned routes: for each rule, which hops break it, and how to say so."""
+        return ()
+
+    def barriers(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray | float:
         """Seconds that each transfer adds to the fixed cost of its exchange, where the greatest counts."""
         return 0.0
 
     @property
     def limits_reach(self) -> bool:
+        """Whether some devices are too far apart for one transfer, so that `next_hop` must be asked."""
         return False
 
     def next_hop(self, senders: np.ndarray, receivers: np.ndarray, replicas: int, width: int) -> np.ndarray:
@@ -108,12 +117,23 @@ class Wiring(ABC):
         return np.arange(first, first + counts[sort])
 
     def node_name(self, node: int) -> str:
+        """Its sort, and its number among those, such as "leaf 3"."""
         for sort, count in self.node_counts().items():
             if node < count:
                 return f"{sort} {node}"
             node -= count
         raise IndexError(node)
 
+    def node_named(self, name: str) -> int | None:
+        """The node whose name this is, in any letter case and spacing, if there is one."""
+        for sort, count in self.node_counts().items():
+            numbered = re.fullmatch(rf"{letters(sort)}(\d{{1,18}})", letters(name))
+            if numbered and int(numbered[1]) < count:
+                return int(self.nodes_of(sort)[int(numbered[1])])
+        return None
+
     def node_attributes(self, node: int) -> dict[str, Any]:
-        """For the node in `System.graph`."""
-        return {"kind": "ipu" if node < self.num_devices else "switch"}
+        """The node's attributes in `System.graph`. Any device but a GPU has an IPU's chip."""
+        if node >= self.num_devices:
+            return {"kind": "switch"}
+        return {"kind": "gpu" if self.word == "GPU" else "ipu"}

@@ -14,25 +14,27 @@ from gcl.calibration.logs import Measurement
 from gcl.calibration.replay import seconds_on
 from gcl.calibration.response import Response
 from gcl.calibration.results import Calibration, FittedRow, FittedValue, folds
-from gcl.calibration.unknowns import PRIORS, cluster_with, rounded
+from gcl.calibration.unknowns import NCCL_METHODS, PRIORS, cluster_with, rounded
+from gcl.collectives.declarations import COLLECTIVES
 from topology import ClusterWiring, MeasuredRun, System
 
 __all__ = ["ClusterFit"]
 
 _SMALL = 64 << 10  # Bytes up to which a time is mostly latency.
-_NEAR_THE_LIMIT = 0.8
+_NEAR_THE_LIMIT = 0.8  # A run that reaches this share of a limit may have been held back by it.
 _OF_A_DEVICE = ("flops", "memory", "memory_rate")
-_MOST_REFITS = 6  # For runs left out.
+_MOST_REFITS = 6  # To test the fit on whole runs that are left out.
 
 
 @dataclass(frozen=True)
 class ClusterFit:
-    """Arrays have an entry for each row of all the measurements in turn."""
+    """The fit of one cluster. Its arrays have an entry for each row of all the measurements in turn."""
 
     measurements: list[Measurement]
     bare: System
+    """The cluster before any of its parameters is fitted."""
     preset: System | None
-    """One with such GPUs, which supplies what no log can."""
+    """A cluster with the same generation of GPUs, which supplies what no log can show."""
 
     def calibration(self) -> Calibration:
         every_row = np.ones(len(self._measured), bool)
@@ -81,7 +83,7 @@ class ClusterFit:
         return found
 
     def _usual_nic_rate(self, node_rate: float, used: np.ndarray) -> float | None:
-        """The preset's, as far as the runs allow, if the NICs may not have been what held them back.
+        """The preset's NIC rate, within what the runs allow, if the NICs may not have been their limit.
 
         NCCL's tree passes all the data twice along each node's own links, so it cannot beat half their rate.
         """
@@ -94,7 +96,7 @@ class ClusterFit:
         return rounded(np.clip(usual, algbw / self._nics, algbw / self._nics * self._ring_over_tree))
 
     def _best_algbw(self, used: np.ndarray) -> float:
-        """Of the runs across nodes, in bytes per second."""
+        """The highest algbw of any row that crosses nodes, in bytes per second."""
         across = np.array([each.run.nodes > 1 for each in self.measurements])[self._owner]
         return float((self._sizes / self._measured)[used & across].max(initial=0))
 
@@ -105,13 +107,18 @@ class ClusterFit:
 
     @cached_property
     def _ring_over_tree(self) -> float:
-        """Between two nodes a ring sends this much more than a tree. It is 1 if any run shows which ran."""
+        """The factor by which the NICs' rate is in doubt, because no log says whether a ring or a tree ran.
+
+        Between two nodes a tree sends the data once, and a ring nearly twice. The factor is 1 if some run has
+        more nodes, where the two send alike, or is of a collective for which NCCL has only one method.
+        """
         networked = [each.run for each in self.measurements if each.run.nodes > 1]
-        if any((run.collective, run.nodes) != ("all_reduce", 2) for run in networked):
+        if any(run.nodes > 2 or len(NCCL_METHODS.get(run.collective, ())) < 2 for run in networked):
             return 1.0
-        return min((2 * (1 - 1 / run.ranks) for run in networked), default=1.0)
+        return min((COLLECTIVES[run.collective].bus_factor(run.ranks) for run in networked), default=1.0)
 
     def _with_device(self, system: System) -> System:
+        """The system with the preset's compute and memory."""
         known = self.preset.parameters.values() if self.preset else ()
         device = (replace(each, status="assumed") for each in known if each.name.endswith(_OF_A_DEVICE))
         return replace(system, parameters=system.parameters.replacing(*device))
@@ -131,6 +138,7 @@ class ClusterFit:
         return modelled * [runs[owner].correction(size) for owner, size in rows]
 
     def _with_sizes_left_out(self) -> np.ndarray:
+        """Each row's time, as a fit that did not see it predicts."""
         seconds = np.empty(len(self._measured))
         for left_out in folds(len(seconds)):
             modelled = self._response.seconds(self._estimate(~left_out).values)
@@ -168,7 +176,7 @@ class ClusterFit:
             yield FittedValue(name, value, rounded(low), rounded(high), settled)
 
     def _shows(self, name: str) -> bool:
-        """Whether any row is of the kind that shows this figure, and not just one that it can bend to."""
+        """Whether some row depends mainly on this parameter, so that the fit can be trusted on it."""
         if name == "node_rate":
             return any(each.run.nodes == 1 for each in self.measurements)
         return name == "nic_rate" or self._sizes.min() <= _SMALL

@@ -1,4 +1,4 @@
-"""What a cluster's figures leave unexplained in one run: a factor on its times, given at a few sizes.
+"""What a cluster's parameters leave unexplained in one run: a factor on its times, given at a few sizes.
 
 A library switches protocols at thresholds of its own, and may use hardware that the model lacks. Such humps
 and dips repeat from run to run, so they are kept for the very job that showed them, and for no other.
@@ -9,13 +9,13 @@ import numpy as np
 __all__ = ["corrections_for"]
 
 _ROWS_PER_KNOT = 2
-_ROWS_WITHOUT = 4  # That earn no knot, since the cluster's own figures rest on them.
+_ROWS_WITHOUT = 4  # So many rows earn no knot, since the cluster's own parameters rest on them.
 _WORTHWHILE = 0.002  # The fall in mean error for which it is worth having one more knot.
 _STRAY = 1.5  # A lone row this much slower than both its neighbours is taken for a disturbance.
 
 
 def corrections_for(sizes: np.ndarray, ratios: np.ndarray) -> tuple[tuple[int, float], ...]:
-    """The few (size, ratio) whose lines, on logarithmic axes, miss the other ratios by the least."""
+    """A few (size, ratio) knots, such that lines between them on logarithmic axes miss the ratios least."""
     x, y = np.log(sizes), _without_strays(np.log(ratios))
     count = len(x)
     misses = abs(y[:, None] - y)
@@ -39,6 +39,7 @@ def corrections_for(sizes: np.ndarray, ratios: np.ndarray) -> tuple[tuple[int, f
 
 
 def _without_strays(logs: np.ndarray) -> np.ndarray:
+    """A row that is far slower than both its neighbours takes their mean."""
     neighbours = np.maximum(logs[:-2], logs[2:])
     kept = logs.copy()
     kept[1:-1] = np.where(logs[1:-1] > neighbours + np.log(_STRAY), (logs[:-2] + logs[2:]) / 2, logs[1:-1])

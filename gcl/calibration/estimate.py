@@ -1,4 +1,4 @@
-"""The figures that best explain some measured times, and how well the times settle each."""
+"""The parameters that best explain some measured times, and how well the times settle each."""
 
 from itertools import product
 from typing import NamedTuple
@@ -15,9 +15,9 @@ _SCATTER, _SCATTER_WHEN_LARGE = 0.1, 0.03
 """The relative error expected of a row. Beyond it, a row pulls no harder for being further off."""
 _LARGE = 128 << 20  # Bytes from which the rates rule, and the library's choices matter little.
 _HUMP = 1.1  # A row slower than a larger one by this factor is on a hump.
-_ROWS_PER_FIGURE = 3
-_SETTLED = 1.25  # The greatest factor, as one standard deviation, by which a settled figure is in doubt.
-_FURTHEST = 1e4  # The factor by which a figure may differ from its prior.
+_ROWS_PER_PARAMETER = 3
+_SETTLED = 1.25  # The greatest factor, as one standard deviation, by which a settled parameter is in doubt.
+_FURTHEST = 1e4  # The factor by which a parameter may differ from its prior.
 _STARTS = list(product((1, 1 / 8), (1, 1 / 8), (1, 4)))
 """Factors on the NIC's rate, the node's rate and the latencies: a slow machine is far from the priors."""
 
@@ -25,7 +25,7 @@ _STARTS = list(product((1, 1 / 8), (1, 1 / 8), (1, 4)))
 class Estimate(NamedTuple):
     values: dict[str, float]
     doubts: dict[str, float]
-    """The factor by which each may well be out."""
+    """The standard deviation of each, as a factor."""
     free: tuple[str, ...]
     """Those that the fit could move. The others have their prior values."""
 
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(measurements: list[Measurement], response: Response, used: np.ndarray) -> Estimate:
-    """From the rows that are `used`, a flag for each row of all the measurements in turn."""
+    """Fit the parameters to the rows that are `used`, which has a flag for each row of each measurement."""
     from scipy.optimize import least_squares
 
     parts = np.split(used, np.cumsum([len(each.sizes) for each in measurements])[:-1])
@@ -52,6 +52,7 @@ def estimate(measurements: list[Measurement], response: Response, used: np.ndarr
 
     def residuals(logs: np.ndarray) -> np.ndarray:
         errors = (np.log(response.seconds(values_at(logs))[used]) - target) / scatter
+        # The soft L1 loss, applied by hand because least_squares would apply it to the priors too.
         softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors)))
         return np.concatenate([softened, (logs - centre) / width])
 
@@ -77,7 +78,7 @@ def _off_humps(measurement: Measurement, used: np.ndarray) -> np.ndarray:
 
 
 def _free(measurements: list[Measurement], rows: int) -> tuple[str, ...]:
-    """Those of the links that the runs used, as far as the rows support."""
+    """The parameters to fit: those of the links that the runs used, and no more than the rows can bear."""
     unused: tuple[str, ...] = ()
     if all(each.run.nodes == 1 for each in measurements):
         unused = NETWORK
@@ -86,7 +87,7 @@ def _free(measurements: list[Measurement], rows: int) -> tuple[str, ...]:
     names = [name for name in PRIORS if name not in unused]
     if len(measurements) == 1 and not unused:  # One run's largest sizes show only its slower links.
         names.insert(2, names.pop(names.index("node_rate")))
-    return tuple(names[: max(rows // _ROWS_PER_FIGURE, 2)])
+    return tuple(names[: max(rows // _ROWS_PER_PARAMETER, 2)])
 
 
 def _start_factor(name: str, nic: float, node: float, latency: float) -> float:

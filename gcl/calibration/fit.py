@@ -79,13 +79,10 @@ def calibrate(
 def calibrate_measurements(
     measurements: list[Measurement], *, devices_per_node: int | None = None, nics: int | None = None
 ) -> Calibration:
-    """The same, for times that have been read already."""
+    """As `calibrate`, for times that have been read already."""
     _check_enough(measurements)
-    if (
-        len(measurements) == 1
-        and not (devices_per_node or nics)
-        and (ring := ring_calibration(measurements[0]))
-    ):
+    may_be_a_ring = len(measurements) == 1 and not (devices_per_node or nics)
+    if may_be_a_ring and (ring := ring_calibration(measurements[0])):
         return ring
     ordered = sorted(
         measurements, key=lambda each: (each.run.nodes, each.run.ranks, TESTS.index(each.run.collective))

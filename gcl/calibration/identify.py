@@ -27,7 +27,8 @@ SENDRECV = "sendrecv"
 TESTS = (*COLLECTIVES, SENDRECV)
 
 _NOT_MODELLED = ("alltoallv", "hypercube")
-_UNCHECKED_IN_PLACE = ("all_to_all", SENDRECV)  # nccl-tests prints N/A for their in-place results.
+# These cannot run in place, so nccl-tests prints N/A for those results.
+_UNCHECKED_IN_PLACE = (*(name for name, each in COLLECTIVES.items() if each.transposes), SENDRECV)
 _MOST_RANKS = 65_536
 _PRESETS = {r"\bA[18]00\b": "dgx-a100", r"\bG?H[128]00\b": "dgx-h100"}
 _WIDTHS = {"char": 1, "bool": 1, "half": 2, "int": 4, "float": 4, "double": 8}
@@ -55,7 +56,8 @@ def identify(table: PrintedTable, file_name: str, hints: Hints) -> tuple[str, in
     """The test, and the ranks of one group."""
     if unknown := [name for name in _NOT_MODELLED if name in letters(table.title)]:
         raise UnusableTableError(f"{unknown[0]}_perf is not modelled")
-    listed, row = len(_first_group(table)), max(table.rows, key=lambda row: row.size)
+    listed = len(_first_group(table))
+    row = max(table.rows, key=lambda row: row.size)
     shards = row.size // (row.elements * element_bytes(row.dtype))
     if listed == 1 and shards == 1 and (row.busbw == 0 or row.busbw == row.algbw):
         raise UnusableTableError("it shows no traffic between ranks; run on 2 or more, up to 128M or so")
@@ -101,13 +103,11 @@ def _has_columns(test: str, row: PrintedRow, shards: int) -> bool:
 
 
 def _rank_counts(test: str, table: PrintedTable, shards: int, listed: int) -> np.ndarray:
-    """Those that give the table's ratio of busbw to algbw. The list of devices may have been cut short."""
+    """The numbers of ranks that give the table's ratio of busbw to algbw. It may not list all its ranks."""
     ranks = np.arange(max(listed, 2), _MOST_RANKS + 1)
     if shards > 1:
         ranks = ranks[ranks == shards]
-        factor = (ranks - 1) / ranks
-    else:
-        factor = 2 * (ranks - 1) / ranks if test == "all_reduce" else np.ones(len(ranks))
+    factor = _bus_factors(test, ranks)
     for row in sorted(table.rows, key=lambda row: row.algbw)[-8:]:
         rounding = 0.0051 if max(row.algbw, row.busbw) < 1000 else 0.051  # Newer logs then keep one decimal.
         fits = abs(row.busbw - row.algbw * factor) <= rounding * (1 + factor)
@@ -115,7 +115,16 @@ def _rank_counts(test: str, table: PrintedTable, shards: int, listed: int) -> np
     return ranks[:1] if listed in ranks[:1] else ranks
 
 
+def _bus_factors(test: str, ranks: np.ndarray) -> np.ndarray:
+    """busbw over algbw, for many numbers of ranks at once. It is always a straight line in 1 / ranks."""
+    if test == SENDRECV:
+        return np.ones(len(ranks))
+    on_two, on_four = map(COLLECTIVES[test].bus_factor, (2, 4))
+    return on_two + (on_four - on_two) * (2 - 4 / ranks)
+
+
 def _choose(possible: list[str], table: PrintedTable, file_name: str, hints: Hints) -> str:
+    """The test that the first decisive clue points to, of those that the columns allow."""
     checked = [row for row in table.rows if row.wrong is not None]
     in_place = all(row.checked_in_place for row in checked)
     clues = [
@@ -124,7 +133,7 @@ def _choose(possible: list[str], table: PrintedTable, file_name: str, hints: Hin
         [test for test in possible if test == hints.collective],
         [test for test in possible if letters(test) in letters(file_name)],
         # On two ranks a sendrecv has the columns of an all-reduce, and puts as many bytes on each link.
-        [test for test in possible if test == "all_reduce"],
+        [test for test in possible if test != SENDRECV],
         possible,
     ]
     for tests in clues:
@@ -135,6 +144,7 @@ def _choose(possible: list[str], table: PrintedTable, file_name: str, hints: Hin
 
 
 def _settled(counts: np.ndarray, hints: Hints) -> int:
+    """The number of ranks: the only one that the columns allow, or the one that the user gave."""
     if len(counts) == 1:
         return int(counts[0])
     if hints.replicas is not None and hints.replicas in counts:

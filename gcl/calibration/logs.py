@@ -22,8 +22,8 @@ from gcl.calibration.identify import (
 from gcl.calibration.json_log import tables_in_json
 from gcl.calibration.printed import PrintedRow, PrintedTable
 from gcl.calibration.text_log import tables_in_text
-from gclsim_core.errors import InputError
-from gclsim_core.files import user_path
+from gclsim_core.errors import InputError, blaming
+from gclsim_core.files import read_text
 from gclsim_core.names import printable
 from topology import MeasuredRun
 
@@ -38,6 +38,8 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 @dataclass(frozen=True)
 class Measurement:
+    """The times of one run at each of its sizes."""
+
     run: MeasuredRun
     sizes: tuple[int, ...]
     """In bytes, rising."""
@@ -46,10 +48,11 @@ class Measurement:
     method: str = ""
     """Only our own sweeps name one."""
     preset: str | None = None
-    """The one with such GPUs."""
+    """The cluster preset whose GPUs are of the same generation as the log's."""
 
     @classmethod
     def of(cls, run: MeasuredRun, seconds: dict[int, float], element_bytes: int = 4) -> Self:
+        """From the seconds at each size. A long sweep is thinned, evenly on a logarithmic scale."""
         sizes = sorted(seconds)
         if len(sizes) > _MOST_SIZES:
             wanted = np.geomspace(sizes[0], sizes[-1], _MOST_SIZES)
@@ -59,6 +62,8 @@ class Measurement:
 
 
 class _Identified(NamedTuple):
+    """A table, and what has been inferred of the run that printed it."""
+
     log: str
     table: PrintedTable
     test: str
@@ -72,10 +77,8 @@ def read_logs(paths: Sequence[LogPath], hints: Hints) -> tuple[list[Measurement]
     notes: list[str] = []
     tables: list[_Identified] = []
     for path in paths:
-        try:
+        with blaming(path):
             tables += _identified(path, hints, notes)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
     widest = max((each.per_node * each.groups for each in tables if each.per_node), default=None)
     width = hints.devices_per_node or widest
     alike: dict[MeasuredRun, list[_Identified]] = {}
@@ -113,13 +116,7 @@ def _identified(path: LogPath, hints: Hints, notes: list[str]) -> Iterator[_Iden
 
 
 def _tables_in(path: LogPath) -> list[PrintedTable]:
-    try:
-        with open(user_path(path), encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from None
-    if len(text) > _MAX_BYTES:
-        raise InputError(f"a log may be up to {_MAX_BYTES >> 20} MiB; keep only its tables")
+    text = read_text(path, _MAX_BYTES, errors="replace")  # A job's other output may be in any encoding.
     tables = tables_in_json(text) if _JSON_START.match(text) else tables_in_text(text)
     timed = [replace(table, rows=list(filter(_moved_data, table.rows))) for table in tables]
     if any(table.rows for table in timed):

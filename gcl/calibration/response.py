@@ -1,6 +1,6 @@
-"""The planner's times for some measurements, as a quick function of a cluster's figures.
+"""The planner's times for some measurements, as a quick function of a cluster's parameters.
 
-A search tries thousands of sets of figures, and planning for each would take minutes. But a schedule does
+A search tries thousands of sets of parameters, and planning for each would take minutes. But a schedule does
 not depend on them, and a step ends when the later of two things does: its busiest link within a node, and its
 busiest link between nodes. So each method is planned once, to learn the bytes on those two in each step.
 """
@@ -35,9 +35,9 @@ class Response:
     """Bytes on the busiest such link."""
     between_nodes: np.ndarray
     first_step: np.ndarray
-    """Of each option."""
+    """Where each option's steps start in those arrays."""
     first_option: np.ndarray
-    """Of each row, through all the measurements in turn."""
+    """Where each row's options start, for the rows of all the measurements in turn."""
 
     @classmethod
     def of(cls, measurements: list[Measurement], cluster: System) -> Self:
@@ -96,8 +96,8 @@ def _chosen_for(calls: list[Call]) -> list[Method]:
 
 
 def _probes(system: System) -> tuple[System, System]:
-    """On these, seconds count bytes: first those on the links within nodes, then those between."""
+    """Two systems on which a step's seconds equal its busiest link's bytes: within nodes, and between."""
     instant = replace(system, fit=None).with_parameters(node_latency=0, network_latency=0)
-    return instant.with_parameters(node_rate=1, nic_rate=inf), instant.with_parameters(
-        node_rate=inf, nic_rate=1
-    )
+    in_node = instant.with_parameters(node_rate=1, nic_rate=inf)
+    between_nodes = instant.with_parameters(node_rate=inf, nic_rate=1)
+    return in_node, between_nodes

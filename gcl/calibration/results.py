@@ -27,7 +27,7 @@ def folds(rows: int) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class FittedRow:
-    """One size of one run. The rest are seconds."""
+    """One size of one run, with its measured and predicted times in seconds."""
 
     run: MeasuredRun
     size: int
@@ -35,15 +35,17 @@ class FittedRow:
     fitted: float
     """What the fitted system predicts."""
     held_out: float
-    """By a fit without this row, to two thirds of the rows."""
+    """What a fit to two thirds of the rows, without this one, predicts."""
     modelled: float
-    """By the system's parameters alone, without its run's corrections."""
+    """What the system's parameters alone predict, without this run's corrections."""
     from_other_runs: float | None = None
-    """By a fit without this run, if the other runs can bear on it."""
+    """What a fit without this run predicts, if the other runs can bear on it."""
 
 
 @dataclass(frozen=True)
 class FittedValue:
+    """A fitted parameter, and the range in which it may lie."""
+
     name: str
     value: float
     low: float
@@ -68,32 +70,33 @@ class Calibration(Displayed):
 
     @property
     def protocols(self) -> tuple[Protocol, ...]:
-        """A ring has one, which is its own latency and rate."""
-        figures = {each.name: each.value for each in self.values}
-        return self.system.protocols or (Protocol("protocol 1", figures["latency"], figures["bandwidth"]),)
+        """The fitted protocols. A fitted ring has one, of its own latency and rate."""
+        fitted = {each.name: each.value for each in self.values}
+        return self.system.protocols or (Protocol("protocol 1", fitted["latency"], fitted["bandwidth"]),)
 
     @property
     def unsettled(self) -> tuple[str, ...]:
+        """The names of the parameters that the logs did not settle."""
         return tuple(each.name for each in self.values if not each.settled)
 
     @property
     def fit_error(self) -> float:
-        """Of `system`, on the rows that it was fitted to, which is all of them."""
+        """The error of `system` on the rows that it was fitted to, which is all of them."""
         return _error(self.rows, "fitted")
 
     @property
     def held_out_error(self) -> float:
-        """On rows left out, which is what to expect at another size of a measured run."""
+        """The error on rows left out, which is what to expect at another size of a measured run."""
         return _error(self.rows, "held_out")
 
     @property
     def model_error(self) -> float:
-        """Of the parameters alone, which is the least to expect of a job that was not measured."""
+        """The error without corrections, which is the least to expect of a job that was not measured."""
         return _error(self.rows, "modelled")
 
     @property
     def held_out_run_error(self) -> float | None:
-        """On whole runs left out. None if no run can be predicted from the others."""
+        """The error on whole runs left out. It is None if no run can be predicted from the others."""
         tested = [row for row in self.rows if row.from_other_runs is not None]
         return _error(tested, "from_other_runs") if tested else None
 
@@ -102,7 +105,7 @@ class Calibration(Displayed):
         return topology.save(self.system, path)
 
     def summary(self) -> dict[str, Any]:
-        """Plain data, in bytes and seconds."""
+        """The whole result as plain data, in bytes and seconds."""
         errors = ("fit_error", "held_out_error", "model_error", "held_out_run_error")
         runs = list(self._rows_by_run())
         return {

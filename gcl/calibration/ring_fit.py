@@ -16,17 +16,15 @@ from topology import Fit, System
 
 __all__ = ["ring_calibration"]
 
-_EXACT = 0.005  # A mean error within this is the rounding of a log's figures.
-_ROUNDS = 6  # A rule chooses by the figures being fitted, and settles within so many fits.
+_EXACT = 0.005  # A mean error within this is the rounding of a log's times.
+_ROUNDS = 6  # A rule chooses by the parameters being fitted, and settles within so many fits.
 
 
 def ring_calibration(sweep: Measurement) -> Calibration | None:
     """None unless the sweep's method on a ring explains it exactly."""
-    if (
-        not sweep.method
-        or sweep.run.nodes > 1
-        or sweep.method not in (*RULES, *methods_for(sweep.run.collective))
-    ):
+    if not sweep.method or sweep.run.nodes > 1:
+        return None
+    if sweep.method not in (*RULES, *methods_for(sweep.run.collective)):
         return None
     sweep = replace(sweep, run=replace(sweep.run, per_node=1))
     measured = np.array(sweep.seconds)
@@ -38,11 +36,11 @@ def ring_calibration(sweep: Measurement) -> Calibration | None:
     for left_out in folds(len(measured)):
         held_out[left_out] = seconds_on(_ring(sweep, ~left_out), sweep)[left_out]
     rows = zip(sweep.sizes, sweep.seconds, fitted.tolist(), held_out.tolist(), fitted.tolist(), strict=True)
-    figures = (ring.parameters[name] for name in ("bandwidth", "latency"))
+    parameters = (ring.parameters[name] for name in ("bandwidth", "latency"))
     return Calibration(
         replace(ring, fit=Fit((sweep.run,))),
         tuple(FittedRow(sweep.run, *row) for row in rows),
-        tuple(FittedValue(each.name, each.value, each.low, each.high, settled=True) for each in figures),
+        tuple(FittedValue(each.name, each.value, each.low, each.high, settled=True) for each in parameters),
     )
 
 

@@ -1,4 +1,4 @@
-"""The figures that a fit may move, what is believed of them beforehand, and the cluster that they make."""
+"""The parameters that a fit may move, what is believed of them beforehand, and the cluster that they make."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,15 +8,24 @@ from typing import NamedTuple
 import topology
 from topology import Fit, MeasuredRun, Protocol, System
 
-__all__ = ["NETWORK", "PRIORS", "Prior", "bare_cluster", "cluster_with", "protocols_of", "rounded"]
+__all__ = [
+    "NCCL_METHODS",
+    "NETWORK",
+    "PRIORS",
+    "Prior",
+    "bare_cluster",
+    "cluster_with",
+    "protocols_of",
+    "rounded",
+]
 
 
 class Prior(NamedTuple):
-    """A belief about a logarithm, so weak that a few rows outweigh it."""
+    """What is believed of a parameter beforehand: a log-normal, so wide that a few rows outweigh it."""
 
     value: float
     factor: float
-    """By which the truth may well differ: one standard deviation."""
+    """One standard deviation, as a factor on the value."""
     most: float = inf
 
 
@@ -33,12 +42,12 @@ PRIORS = {
     "ll128_network_factor": Prior(1.5, 2),
     "ll128_efficiency": Prior(0.92, 1.2, most=1),
 }
-"""In the order in which rows are spent on them. The rates are a DGX A100's, and the rest are near the
-constants by which NCCL itself chooses (src/graph/tuning.cc). A protocol's latency adds to the last one's."""
+"""With few rows, only the first of these are fitted. The rates are a DGX A100's, and the rest are near the
+constants by which NCCL chooses (src/graph/tuning.cc). A protocol's latency adds to that of the one before."""
 
 NETWORK = ("nic_rate", "network_latency", "ll_network_efficiency", "ll128_network_factor")
 
-_NCCL_METHODS = {
+NCCL_METHODS = {
     "all_reduce": ("multi_ring", "double_tree"),
     "reduce_scatter": ("multi_ring",),
     "all_gather": ("multi_ring",),
@@ -50,20 +59,20 @@ _NCCL_METHODS = {
 
 
 def bare_cluster(runs: Sequence[MeasuredRun], devices_per_node: int | None, nics: int | None) -> System:
-    """The wiring and the methods of a fit to these runs, before any figure is known."""
+    """The wiring and the methods of a fit to these runs, before any parameter is known."""
     width = devices_per_node or max(run.per_node * run.groups for run in runs)
     system = topology.cluster(nodes=max(run.nodes for run in runs), devices_per_node=width, nics=nics)
     # No log shows which switches its ranks shared, so the fitted latency and rate include any spine's.
     spine = replace(system.parameters["spine_latency"], value=0.0, low=0.0)
     uplinks = replace(system.parameters["oversubscription"], status="assumed", high=2.0)
-    fit = Fit(tuple(runs), tuple(_NCCL_METHODS.items()))
+    fit = Fit(tuple(runs), tuple(NCCL_METHODS.items()))
     return replace(system, parameters=system.parameters.replacing(spine, uplinks), fit=fit)
 
 
 def protocols_of(values: dict[str, float]) -> tuple[Protocol, ...]:
     """NCCL's three. Each adds latency to a step and leaves more of the links' rates for data.
 
-    The network has two figures of its own: LL is slower still on it, and the other two are later.
+    The network has two parameters of its own: LL is slower still on it, and the other two are later.
     """
     ll128 = values["ll128_latency"]
     slower = (("nic_rate", values["ll_network_efficiency"]),)
@@ -76,6 +85,7 @@ def protocols_of(values: dict[str, float]) -> tuple[Protocol, ...]:
 
 
 def cluster_with(bare: System, values: dict[str, float]) -> System:
+    """The cluster with these values, some of which are its own parameters and the rest its protocols'."""
     own = {name: value for name, value in values.items() if not name.startswith(("ll", "simple"))}
     return replace(bare.with_parameters(**own), protocols=protocols_of(values))
 

@@ -26,7 +26,7 @@ class Casts(NamedTuple):
 def casts_of(
     schedule: Schedule, counts: Counts | None, traffic: Traffic, sent: np.ndarray, reduced: np.ndarray
 ) -> Casts:
-    """In chunks, given what the busiest replica sends in each step, and what it adds to its own."""
+    """The chunks that the busiest replica casts, given how many it sends and reduces in each step."""
     adding = (reduced > 0) & (sent > 0)
     # A chunk that goes to several ranks in one step is encoded only once.
     encoded = np.where(adding, np.minimum(sent, schedule.chunks), 0.0)

@@ -1,5 +1,6 @@
 """What each distinct step of a schedule costs on a system, for a chunk of any size."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -15,11 +16,11 @@ from gcl.timing.traffic import Traffic, TrafficBatch, even_traffic, uneven_traff
 from gclsim_core.errors import InputError
 from topology import AllPairs, Envelopes, ExchangeTimes, System
 
-__all__ = ["Costs", "LinkLoads", "StepTimes", "costs_of"]
+__all__ = ["Costs", "PhaseLoads", "StepTimes", "costs_of"]
 
 
-class LinkLoads(NamedTuple):
-    """The links that carry something, by id, and how much each carries."""
+class PhaseLoads(NamedTuple):
+    """The ids of the links that carry something in one phase, and the chunks that each carries."""
 
     links: np.ndarray
     amounts: np.ndarray
@@ -37,24 +38,28 @@ class StepTimes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """Arrays have an entry for each distinct step. Amounts are in chunks."""
+    """What a schedule costs under one protocol, apart from the size.
+
+    Arrays have an entry for each distinct step, and amounts are in chunks.
+    """
 
     protocol: str
     chunks: int
-    """Of the schedule."""
+    """The number into which the schedule cuts a tensor."""
     traffic: Traffic
     fixed: np.ndarray
     """Seconds of barrier and start-up."""
     lines: Envelopes
     """When the last link drains: the largest of a few straight lines in the bytes of a chunk."""
     overhead: np.ndarray
+    """Seconds that software adds."""
     reduction: np.ndarray
     """Seconds on the busiest IPU, per byte of a chunk."""
     casts: Casts
     """The same, per byte that encoding a chunk touches, and per byte that decoding one does."""
     sent: np.ndarray
-    """By the busiest replica. It is 0 in a step in which replicas only work on what they hold."""
-    phase_loads: tuple[LinkLoads, ...]
+    """The chunks that the busiest replica sends. It is 0 where replicas only work on what they hold."""
+    phase_loads: tuple[PhaseLoads, ...]
     """For each of `traffic.phase_names`."""
 
     def __post_init__(self) -> None:
@@ -62,12 +67,14 @@ class Costs:
             array.setflags(write=False)
 
     def seconds(self, chunk: ChunkSize) -> float:
-        """Equal steps are counted first, so that the sum rounds alike however a schedule is written."""
+        """The whole time. Equal steps are counted first, so it rounds alike however a schedule is written."""
         each = self.fixed + self.overhead + self.lines.at(chunk.on_wire) + self.reduction * chunk.in_memory
         if chunk.encoding or chunk.decoding:
             each += self._cast_seconds(chunk)
-        distinct, which = np.unique(each, return_inverse=True)
-        return float(np.bincount(which, self.traffic.repeats) @ distinct)
+        repeats: dict[float, int] = {}
+        for seconds, count in zip(each.tolist(), self.traffic.repeats.tolist(), strict=True):
+            repeats[seconds] = repeats.get(seconds, 0) + count
+        return math.fsum(seconds * count for seconds, count in repeats.items())
 
     def step_times(self, chunk: ChunkSize) -> StepTimes:
         latency, slope = self.lines.ruling(chunk.on_wire)
@@ -118,8 +125,9 @@ class Costs:
 def costs_of(
     schedule: Schedule, placement: Placement, counts: Counts | None = None, shares: Sequence[float] = ()
 ) -> tuple[Costs, ...]:
-    """Under each of the system's protocols. With `counts`, a chunk is one element of the uneven shards.
+    """A placed schedule's costs, under each of the system's protocols.
 
+    With `counts`, the sizes of uneven shards, a chunk is one element.
     `shares` gives the fraction of a replica's tensors that each of its IPUs sends. By default they are equal.
     """
     if schedule.pins_routes and placement.ipus_per_replica > 1:
@@ -144,18 +152,19 @@ def _costs_on(
     traffic, batches = even_traffic(schedule) if counts is None else uneven_traffic(schedule, counts)
     fixed, sent, reduced = np.zeros((3, len(traffic.repeats)))
     lines = []
-    phase_loads = (
-        thin.phase_loads(traffic) if thin else np.zeros((len(traffic.phase_names), len(system.links)))
-    )
+    phase_loads = np.zeros((len(traffic.phase_names), len(system.links)))
     for batch in batches:
         exchanges = _exchanges(system, batch, shares)
         lines.append(exchanges.lines)
         fixed[batch.steps] = exchanges.fixed
         sent[batch.steps] = _busiest(batch, batch.senders, batch.senders != batch.receivers)
         reduced[batch.steps] = _busiest(batch, batch.receivers, batch.reduces)
-        repeats, phases = traffic.repeats[batch.steps], traffic.phase[batch.steps]
-        for phase in () if thin else set(phases.tolist()):
-            phase_loads[phase] += exchanges.link_bytes(np.where(phases == phase, repeats, 0))
+        if not thin:
+            repeats, phases = traffic.repeats[batch.steps], traffic.phase[batch.steps]
+            for phase in set(phases.tolist()):
+                phase_loads[phase] += exchanges.link_bytes(np.where(phases == phase, repeats, 0))
+    if thin:  # The transfers that were left out load links too.
+        phase_loads = thin.phase_loads(traffic)
     launch_share = system.launch_overhead / max(traffic.repeats[sent > 0].sum(), 1)
     casts = casts_of(schedule, counts, traffic, sent, reduced)
     return Costs(
@@ -168,7 +177,7 @@ def _costs_on(
         reduction=2 * reduced * shares.max() / system.reduction_rate,  # The rate counts both operands' bytes.
         casts=Casts(*(amounts * shares.max() / system.reduction_rate for amounts in casts)),
         sent=sent,
-        phase_loads=tuple(LinkLoads(np.flatnonzero(loads), loads[loads != 0]) for loads in phase_loads),
+        phase_loads=tuple(PhaseLoads(np.flatnonzero(loads), loads[loads != 0]) for loads in phase_loads),
     )
 
 

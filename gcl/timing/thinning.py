@@ -20,7 +20,9 @@ __all__ = ["Thinned", "thinned"]
 _LEAST_TRANSFERS = 2**15
 """In the distinct steps. Fewer are timed sooner than they are thinned."""
 _LEAST_PER_FLOW = 128
+"""Transfers in the average flow. Shorter flows cost more in Python than thinning saves."""
 _MOST_SURVEYED = 2**23
+"""Transfers whose routes are held in memory at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +44,18 @@ class Thinned:
 
 
 def thinned(schedule: Schedule, placement: Placement) -> Thinned | None:
-    """None where it would save no work."""
-    flows, system, width = schedule.flows, placement.system, placement.ipus_per_replica
+    """The schedule with only the transfers that decide its time, or None where that would save no work."""
+    flows = schedule.flows
+    system, width = placement.system, placement.ipus_per_replica
+    protocols = len(system.protocol_variants())
     lengths = [len(flow.senders) for flow in flows]
     if sum(lengths) < _LEAST_PER_FLOW * len(flows) or schedule.pins_routes:
         return None
     if any(flow.all_pairs_of for flow in flows):  # Those stand for transfers that the survey cannot see.
         return None
-    if len(flows) * len(system.protocol_variants()) <= 2:
+    if len(flows) * protocols <= 2:  # The survey routes each flow once, and timing would hardly do more.
         return None
-    in_steps = sum(lengths[flow] for running in set(schedule.steps) for flow in running)
-    in_steps *= len(system.protocol_variants())
+    in_steps = protocols * sum(lengths[flow] for running in set(schedule.steps) for flow in running)
     if in_steps < _LEAST_TRANSFERS:
         return None
     numbers: dict[bytes, int] = {}
@@ -101,14 +104,5 @@ def _one_of_each_sort(flows: list[Flow], replicas: int) -> np.ndarray:
 
 def _keeping(flow: Flow, kept: np.ndarray) -> Flow:
     reduce = flow.reduce if isinstance(flow.reduce, bool) else flow.reduce[kept]
-    return Flow(
-        flow.phase,
-        flow.name,
-        flow.senders[kept],
-        flow.receivers[kept],
-        flow.steps,
-        0,
-        None,
-        reduce,
-        flow.width,
-    )
+    senders, receivers = flow.senders[kept], flow.receivers[kept]
+    return Flow(flow.phase, flow.name, senders, receivers, flow.steps, 0, reduce=reduce, width=flow.width)

@@ -34,8 +34,9 @@ class Phase:
     casts: float
     """Encoding and decoding, where there is a wire format."""
     bytes_sent: float
-    """By the busiest replica of each step."""
+    """The sum, over the steps, of what the busiest replica sends."""
     clock: float
+    """The IPU's cycles in a second."""
 
     @property
     def seconds(self) -> float:
@@ -48,6 +49,8 @@ class Phase:
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a collective: when it starts, in seconds, what it takes, and what it sends."""
+
     start: float
     time: Phase
     """The same object for every repeat of a step."""
@@ -86,7 +89,7 @@ class Timing:
     algorithm: Method
     """The method that was chosen, as an object."""
     reason: str
-    """Why that method."""
+    """Why that method was chosen, in words."""
     costs: Costs
     chunk: ChunkSize
 
@@ -107,7 +110,7 @@ class Timing:
 
     @property
     def replicas(self) -> int:
-        """Those that take part."""
+        """How many replicas take part."""
         return self.call.groups.replicas
 
     @property
@@ -122,7 +125,7 @@ class Timing:
 
     @property
     def chunk_bytes(self) -> float:
-        """As a chunk travels."""
+        """The bytes of one chunk as it crosses a link, in the wire format if there is one."""
         return self.chunk.on_wire
 
     @property
@@ -132,13 +135,13 @@ class Timing:
 
     @property
     def wait(self) -> float:
-        """For the latest member, before the first step."""
+        """The seconds spent waiting for the latest member, before the first step."""
         delays = self.call.delays
         return max(delays.values()) if delays and self.steps else 0.0
 
     @cached_property
     def busy_seconds(self) -> float:
-        """From the first step to the last."""
+        """The seconds from the start of the first step to the end of the last."""
         return self.costs.seconds(self.chunk)
 
     @property
@@ -153,7 +156,7 @@ class Timing:
 
     @property
     def steps(self) -> int:
-        """Those in which something crosses a link."""
+        """The number of steps in which something crosses a link."""
         return int(self.costs.traffic.repeats[self.costs.sent > 0].sum())
 
     @property
@@ -168,14 +171,14 @@ class Timing:
 
     @property
     def link_bytes(self) -> np.ndarray:
-        """By link id, as in `system.links`."""
+        """The bytes that each link carries in all, by link id, as in `system.links`."""
         chunks = np.zeros(len(self.system.links))
         for loads in self.costs.phase_loads:
             chunks[loads.links] += loads.amounts
         return chunks * self.chunk_bytes
 
     def link_demands(self) -> list[LinkDemand]:
-        """For each phase in turn."""
+        """What each phase in turn asks of the links."""
         return [
             LinkDemand(phase.seconds, loads.links, loads.amounts * self.chunk_bytes)
             for phase, loads in zip(self.phases, self.costs.phase_loads, strict=True)

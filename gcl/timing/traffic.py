@@ -1,7 +1,7 @@
 """A schedule's transfers as timing needs them: by distinct step, in batches, with an amount each."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -107,10 +107,9 @@ def uneven_traffic(schedule: Schedule, counts: Counts) -> tuple[Traffic, Iterato
     check_limit(schedule.ends * schedule.slots, MAX_SLOTS, "slots with sizes of their own", advice)
     check_limit(schedule.moves, 4 * MAX_TRANSFERS, "chunk moves with sizes of their own", advice)
     distinct = [running for running in schedule.steps if running]
-    order = np.where(
-        [bool(each) for each in schedule.steps], np.cumsum(list(map(bool, schedule.steps))) - 1, NO_STEP
-    )
-    return _traffic(schedule, order.tolist(), distinct), _uneven_batches(schedule, counts)
+    numbers = count()
+    order = [next(numbers) if running else NO_STEP for running in schedule.steps]
+    return _traffic(schedule, order, distinct), _uneven_batches(schedule, counts)
 
 
 def _uneven_batches(schedule: Schedule, counts: Counts) -> Iterator[TrafficBatch]:

@@ -52,6 +52,19 @@ def test_a_cluster_is_resized():
     assert topology.system("DGX-H100").with_nodes(3).with_nodes(10) == topology.cluster("dgx-h100", 10)
 
 
+def test_the_graph_of_a_cluster_has_gpus():
+    kinds = [kind for _, kind in topology.cluster(devices_per_node=2).graph.nodes(data="kind")]
+    assert kinds == ["gpu", "gpu", "switch"]
+
+
+@pytest.mark.parametrize(
+    "system", [topology.fat_tree(40, radix=4), topology.cluster(nodes=2, nics=4), topology.pod(3)], ids=repr
+)
+def test_every_node_is_found_by_its_name(system):
+    for node, name in system.graph.nodes(data="name"):
+        assert system.node(name) == system.node(name.upper().replace(" ", "_")) == node
+
+
 def test_devices():
     gpu, ipu = topology.system("dgx-h100"), topology.system("pod16")
     assert (gpu.device.word, gpu.device.memory, gpu.overlap) == ("GPU", 80 * 2**30, True)

@@ -95,6 +95,17 @@ def test_a_pinned_transfer_takes_its_own_route():
     assert ring.exchange([0, 0], [1, 1], 1e6, via).seconds == pytest.approx(1e-3 + 3e-6)
 
 
+def test_a_pods_rules_for_pinned_routes_do_not_bind_a_graph_with_the_same_labels():
+    pod = topology.system("pod128")
+    for system in (pod, topology.from_networkx(pod.graph)):
+        by_gateway = [[key for a, b in [(0, 128), (128, 1)] for key in system.graph[a][b]]]
+        if system.ladder:
+            with pytest.raises(InputError, match="turns back at a gateway"):
+                system.route([0], [1], by_gateway)
+        else:
+            assert len(system.route([0], [1], by_gateway).links) == 2
+
+
 @pytest.mark.parametrize(
     ("via", "cause"),
     [

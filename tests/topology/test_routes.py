@@ -138,7 +138,7 @@ def test_nothing_to_move_costs_nothing():
         ([(-1, 0, 1)], "no device -1"),
         ([(0, 1, -1)], "not negative"),
         ([(0, 1)], "list of"),
-        ([(0.5, 1, 1)], "list of"),
+        ([(0.5, 1, 1)], "whole device numbers"),
         ((0, 1, 1), "list of"),
     ],
 )

@@ -100,6 +100,9 @@ def test_late_ipus():
     ("make", "cause"),
     [
         (lambda: topology.system("pod17"), "unknown system 'pod17'.*pod16.*dgx1"),
+        (lambda: topology.ring(4).route([0.7], [1]), "whole device numbers"),
+        (lambda: topology.ring(4).exchange(["a"], [1], 8), "whole device numbers"),
+        (lambda: topology.ring(4).exchange([0], [10**30], 8), "whole device numbers"),
         (lambda: topology.ring(0), "from 1 to"),
         (lambda: topology.ring(10**5000), "thousands of digits"),
         (lambda: topology.ring(4, bandwidth=10**5000), "out of range"),

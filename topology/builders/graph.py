@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gclsim_core.errors import InputError
-from gclsim_core.names import printable
+from gclsim_core.names import letters, printable
 from gclsim_core.units import counted, spell_quantity
 from topology.chips import Chip, find_chip
 from topology.links import Links
@@ -68,6 +68,13 @@ class GraphWiring(Wiring):
 
     def node_name(self, node: int) -> str:
         return self.devices[node] if node < self.num_devices else self.switches[node - self.num_devices]
+
+    def node_named(self, name: str) -> int | None:
+        names = self.devices + self.switches
+        if name in names:
+            return names.index(name)
+        wanted = letters(name)
+        return next((node for node, each in enumerate(names) if letters(each) == wanted), None)
 
     def node_attributes(self, node: int) -> dict[str, Any]:
         return super().node_attributes(node) | ({"forwards": False} if node in self.non_forwarding else {})
@@ -130,6 +137,12 @@ def from_networkx(
         carry `bandwidth` and `latency`, and an undirected edge is full duplex.
     bandwidth, latency
         For the edges that have none of their own.
+    name
+        The graph's own name, unless given.
+    chip
+        "mk1", "mk2", "bow", "c600" or a `Chip`.
+    **parameters
+        As for `System.with_parameters`.
 
     Raises
     ------
@@ -159,12 +172,9 @@ def from_networkx(
             raise InputError(f"{where} has no bandwidth; give each edge one, or pass bandwidth= for them all")
         rate = checked_quantity(f"the bandwidth of {where}", given, "B/s")
         delay = checked_quantity(f"the latency of {where}", edge.get("latency", latency), "s")
+        kind = printable(str(edge.get("kind", "link")))
         for source, target in [(a, b), (b, a)][:directions]:
-            links.append(
-                OneWayLink(
-                    number[source], number[target], rate, delay, printable(str(edge.get("kind", "link")))
-                )
-            )
+            links.append(OneWayLink(number[source], number[target], rate, delay, kind))
 
     def names(nodes: list[Hashable]) -> tuple[str, ...]:
         return tuple(printable(str(graph.nodes[node].get("name", node))) for node in nodes)

@@ -145,11 +145,8 @@ class GridWiring(Wiring):
         pairs = line.pairs_by_hops()
         route, start = np.nonzero(np.diff(pairs, prepend=-1))
         stop = np.where(np.roll(start, -1) > start, np.roll(start, -1), line.num_links)
-        runs = Runs(
-            *(np.add.outer(offsets, edge).reshape(1, -1) for edge in (start, stop)),
-            transfers=np.tile(route, len(groups)),
-            share=np.tile(pairs[route, start], len(groups)),
-        )
+        starts, stops = (np.add.outer(offsets, edge).reshape(1, -1) for edge in (start, stop))
+        runs = Runs(starts, stops, np.tile(route, len(groups)), np.tile(pairs[route, start], len(groups)))
         latency = np.arange(1, len(pairs) + 1) * _of(values, "latency", index)
         return CountedRoutes(RunRoutes([runs], latency), np.ones(len(pairs)))
 
@@ -204,6 +201,7 @@ class GridWiring(Wiring):
 
 
 def _of(values: Values, name: str, dimension: int) -> float:
+    """A parameter's value along one dimension. It is either one for all, or one for each."""
     return values[name if name in values else f"{name}_{dimension}"]
 
 
@@ -255,7 +253,7 @@ def torus(
     lines = (
         checked_choice("kinds", kind, get_args(LineKind)) for kind in _one_each("kinds", kinds, len(sizes))
     )
-    wiring = GridWiring(sizes, tuple(lines))  # type: ignore[arg-type]
+    wiring = GridWiring(sizes, tuple(lines))
     check_limit(wiring.num_links, MAX_BUILT_LINKS, "one-way links", "use a smaller shape")
     own = []
     for usual, given in zip(_LINK_PARAMETERS, (bandwidth, latency), strict=True):

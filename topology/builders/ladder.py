@@ -3,8 +3,9 @@
 Link ids run: rungs, their through shares, rails, links up to gateways, links down from them, GW-Links.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from topology.levels import Level, Shape, block_levels
 from topology.links import Links, both_ways
 from topology.routing.lanes import Lanes
+from topology.routing.pinned import PinnedHops
 from topology.routing.runs import RunRoutes, Runs
 from topology.routing.tours import folded
 from topology.wiring import Values, Wiring
@@ -106,7 +108,7 @@ class Ladder(Wiring):
         return Links.join(blocks, self.node_name)
 
     def link_costs(self, links: Links) -> np.ndarray:
-        """A rung's own share serves no detour, and a gateway only one that cannot stay on its ladder."""
+        """A detour never takes a rung's own share, and passes a gateway only if it must leave its ladder."""
         return np.select([links.kind == "rung", links.kind == "gateway"], [0, self.domain_size], 1)
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
@@ -124,12 +126,24 @@ class Ladder(Wiring):
         latency[crossing] += delay
         return RunRoutes(runs + [run._replace(transfers=crossing) for run in between], latency)
 
-    def barriers(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> Any:
+    def barred_hops(self, links: Links, hops: PinnedHops) -> Iterator[tuple[np.ndarray, str]]:
+        """Only a detour round a failed link may take these ways, and the lower bounds count on that."""
+        if links.failed.any():
+            return
+        kind = links.kind[hops.link]
+        yield hops.is_last & (kind == "rung-through"), "serves passing traffic, and cannot deliver"
+        leaves_a_gateway = (kind == "gateway") & (links.source[hops.link] >= self.num_devices)
+        came_from_an_ipu = np.roll(kind == "gateway", 1)
+        yield (
+            leaves_a_gateway & came_from_an_ipu,
+            "turns back at a gateway, which leads only to GW-Links",
+        )
+
+    def barriers(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray | float:
         if not self.gateways:
             return 0.0
-        return np.where(
-            sources // self.domain_size == destinations // self.domain_size, 0, values["rack_barrier"]
-        )
+        in_one_rack = sources // self.domain_size == destinations // self.domain_size
+        return np.where(in_one_rack, 0, values["rack_barrier"])
 
     def tour(self, devices: np.ndarray) -> np.ndarray:
         return folded(np.argsort(devices))
@@ -155,6 +169,7 @@ class Ladder(Wiring):
         return np.where(crosses, goal_rack * per_rack + place, along)
 
     def _along_ladder(self, place: np.ndarray, goal: np.ndarray, width: int, full: np.ndarray) -> np.ndarray:
+        """The furthest replica of the same rack, on the way from `place` to `goal`, that is within reach."""
         if self.reach is None:
             return goal
         reach, rungs = max(self.reach, width // 2), self.domain_size // 2
@@ -166,15 +181,18 @@ class Ladder(Wiring):
         return np.where(distance <= reach, goal, onward % (self.domain_size // width))
 
     def _in_rack(self, values: Values, rack: np.ndarray, a: np.ndarray, b: np.ndarray) -> RunRoutes:
+        """The routes between places `a` and `b` of a rack: those of the first rack, on its own links."""
         table = _first_rack_routes(self).take(a * self.domain_size + b, axis=1)
+        starts, stops, (rung_hops, rail_hops) = table[:3], table[3:6], table[6:]
         rail_links = 4 * self._rail.length
         offset = np.array([[self.domain_size], [rail_links], [rail_links]]) * rack
-        latency = table[6] * values["rung_latency"] + table[7] * values["rail_latency"]
-        return RunRoutes([Runs(table[:3] + offset, table[3:6] + offset)], latency)
+        latency = rung_hops * values["rung_latency"] + rail_hops * values["rail_latency"]
+        return RunRoutes([Runs(starts + offset, stops + offset)], latency)
 
     def _between_racks(
         self, values: Values, sources: np.ndarray, destinations: np.ndarray
     ) -> tuple[list[Runs], np.ndarray | float]:
+        """The runs from each IPU through its gateway to one in another rack, and their latency."""
         up = 2 * self.num_devices + 4 * self._rail.length * self.racks
         down, first = up + self.num_devices, up + 2 * self.num_devices
         ends = np.array([up + sources, down + destinations])
@@ -198,7 +216,7 @@ def _direction(here: np.ndarray, goal: np.ndarray, length: int, closed: np.ndarr
     return np.where(closed & (2 * abs(ahead) > length), -np.sign(ahead), np.sign(ahead))
 
 
-@cache
+@lru_cache(maxsize=16)
 def _first_rack_routes(ladder: Ladder) -> np.ndarray:
     """A column for each pair of IPUs: the starts of three runs, their stops, rung hops and rail hops."""
     a, b = np.divmod(np.arange(ladder.domain_size**2), ladder.domain_size)

@@ -24,17 +24,18 @@ def _parameters(chip: Chip, ladder: Ladder) -> Parameters:
 
     def from_mk1(name: str, value: float, unit: str, low: float, high: float, meaning: str) -> Parameter:
         if mk1:
-            return Parameter(name, value, unit, "measured", value, value, meaning)
+            return Parameter.exact(name, value, unit, meaning, "measured")
         return Parameter(name, value, unit, "assumed", low, high, meaning)
 
     def assumed(name: str, value: float, unit: str, low: float, high: float, meaning: str) -> Parameter:
         return Parameter(name, value, unit, "assumed", low, high, meaning)
 
     def datasheet(name: str, value: float, unit: str, meaning: str) -> Parameter:
-        return Parameter(name, value, unit, "datasheet", value, value, meaning)
+        return Parameter.exact(name, value, unit, meaning, "datasheet")
 
     fixed, overhead, reduction = (parameter.meaning for parameter in IDEAL.values())
-    cycle, tile_cycles = 1 / chip.clock, chip.tiles * chip.clock
+    cycle = 1 / chip.clock
+    tile_cycles = chip.tiles * chip.clock  # In a second, on all the tiles together.
     table = [
         datasheet("link_rate", 16e9, "B/s", "one x8 IPU-Link, each way"),
         Parameter("link_efficiency", 0.86, "", "measured", 0.83, 0.87, "share of that rate left for data"),
@@ -104,12 +105,10 @@ def pod(
     size = checked_count("ipus_per_rack", ipus_per_rack, _RACK)
     if size % (unit := IPUS_PER_MACHINE if racks > 1 else 2):
         raise InputError(f"ipus_per_rack: must be a multiple of {unit}, but it is {size}")
-    joined: Any = checked_choice(
-        "gateways", gateways or ("looped" if racks == 2 else "switched"), get_args(Gateways)
-    )
-    routed: Any = checked_choice(
-        "routing", routing or ("sliding-window" if size == _RACK else "default"), get_args(Routing)
-    )
+    usual_gateways = "looped" if racks == 2 else "switched"
+    usual_routing = "sliding-window" if size == _RACK else "default"
+    joined: Gateways = checked_choice("gateways", gateways or usual_gateways, get_args(Gateways))
+    routed: Routing = checked_choice("routing", routing or usual_routing, get_args(Routing))
     chip = find_chip(chip)
     closed = size == _RACK if torus is None else checked_flag("torus", torus) and size > 2
     ladder = Ladder(size, racks, closed, routed, gateways=joined if racks > 1 else None)
@@ -139,9 +138,5 @@ def pod_preset(name: str) -> System:
 def smallest_pod(ipus: int) -> System:
     """The smallest Mk2 preset that holds so many IPUs; past the largest, as many racks as it takes."""
     ipus = checked_count("the number of IPUs", ipus, MAX_DEVICES)
-    fitting = (
-        pod_preset(name)
-        for name in POD_PRESETS
-        if name.startswith("pod") and pod_preset(name).num_ipus >= ipus
-    )
-    return next(fitting, None) or pod(racks=ceil_div(ipus, _RACK))
+    presets = (pod_preset(name) for name in POD_PRESETS if name.startswith("pod"))
+    return next((each for each in presets if each.num_ipus >= ipus), None) or pod(racks=ceil_div(ipus, _RACK))

@@ -15,7 +15,7 @@ from topology.model import System
 __all__ = ["from_astra_yaml"]
 
 _KINDS = {"Ring": "ring", "Switch": "switch", "FullyConnected": "full"}
-_GB = 2**30  # ASTRA-sim's "GB/s" are these a second.
+_GB = 2**30  # ASTRA-sim's "GB/s" means so many bytes a second.
 _MOST_LETTERS = 100_000
 
 _Figure = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
@@ -51,9 +51,8 @@ def _document(text: str) -> dict[str, list[Any]]:
         raise InputError(f"ASTRA-sim's network file is four short lists, and this has {len(text):,} letters")
     try:
         document = yaml.load(text, yaml.BaseLoader)
-        tree: Any = yaml.compose(
-            text, yaml.BaseLoader
-        )  # Unlike the document, it keeps a key that is repeated.
+        # Unlike the document, the tree keeps a key that is repeated.
+        tree: Any = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         raise InputError(f"not YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from msgspec.structs import asdict
 
-from gclsim_core.errors import InputError
+from gclsim_core.errors import InputError, blaming
 from gclsim_core.schema import checked_settings, respelt_keys
 from gclsim_core.units import parse_size
 from topology.builders.cluster import CLUSTER_PRESETS
@@ -26,15 +26,16 @@ __all__ = ["build", "system_of"]
 
 
 def system_of(document: dict[str, Any], name: str) -> System:
+    """The system that a parsed TOML file describes, called `name` unless the file names it."""
     file = checked_settings(document, system_file())
     if file.version is None:
         raise InputError("version: missing; start the file with version = 1")
-    with _blaming("chip"):
+    with blaming("chip"):
         chip = None if file.chip is None else _chip(file.chip)
     name = name if file.name is None else file.name
     system = _shape(file, name, chip)
     for key, given in respelt_keys(file.parameters, [*system.parameters, *OPTIONAL], "parameters").items():
-        with _blaming("parameters", [key]):
+        with _blaming_table("parameters", [key]):
             system = _with_parameter(system, key, given)
     system = replace(
         system,
@@ -47,8 +48,8 @@ def system_of(document: dict[str, Any], name: str) -> System:
 
 
 @contextmanager
-def _blaming(where: str, keys: Collection[str] = ()) -> Iterator[None]:
-    """Put a table's name before any error inside, joined to the key that the error starts with, if any."""
+def _blaming_table(where: str, keys: Collection[str]) -> Iterator[None]:
+    """As `blaming`, but an error that starts with one of the table's keys becomes "table.key: ..."."""
     try:
         yield
     except InputError as error:
@@ -57,6 +58,7 @@ def _blaming(where: str, keys: Collection[str] = ()) -> Iterator[None]:
 
 
 def _shape(file: SystemFile, name: str, chip: Chip | None) -> System:
+    """The devices and links, from the one preset, builder's table or graph that the file has."""
     tables = {kind: table for kind in BUILDERS if (table := getattr(file, kind)) is not None}
     usual: dict[str, Any] = {}
     if file.preset is not None:
@@ -85,10 +87,10 @@ def build(kind: str, table: dict[str, Any], chip: Chip | None, usual: dict[str, 
         if name not in own and arguments[name].default is inspect.Parameter.empty:
             respelt_keys(given, named, kind)  # A misspelt key is the likelier fault.
             raise InputError(f"{kind}.{name}: missing")
-    with _blaming(kind, named):
+    with _blaming_table(kind, named):
         system = BUILDERS[kind](**own)
     parameters = respelt_keys(given, [*named, *system.parameters, *OPTIONAL], kind)
-    with _blaming(kind, parameters):
+    with _blaming_table(kind, parameters):
         return system.with_parameters(**parameters)
 
 
@@ -121,7 +123,7 @@ def _with_parameter(system: System, key: str, given: Any) -> System:
     low, value, high = (each.parameters[key].value for each in changed)
     if not low <= value <= high:
         raise InputError(f"{key}: the value must lie from low to high")
-    status: Any = checked_choice(f"{key}: its status", given.status, get_args(Status))
+    status: Status = checked_choice(f"{key}: its status", given.status, get_args(Status))
     system = changed[1]
     parameter = replace(system.parameters[key], low=low, high=high, status=status)
     return replace(system, parameters=system.parameters.replacing(parameter))
@@ -133,7 +135,7 @@ def _protocols(file: SystemFile, system: System) -> tuple[Protocol, ...]:
         where = f"protocols[{index}]"
         if table.name in protocols:
             raise InputError(f"{where}.name: two protocols are called {table.name!r}")
-        with _blaming(f"{where}.up_to"):
+        with blaming(f"{where}.up_to"):
             up_to = math.inf if table.up_to is None else parse_size(str(table.up_to))
         latency = checked_quantity(f"{where}.latency", str(table.latency), "s")
         rate = checked_quantity(f"{where}.bandwidth", str(table.bandwidth), "B/s")
@@ -154,7 +156,7 @@ def _protocols(file: SystemFile, system: System) -> tuple[Protocol, ...]:
 
 def _with_what_ifs(file: SystemFile, system: System) -> System:
     def node(key: str, given: Node | None) -> int:
-        with _blaming(key):
+        with blaming(key):
             if given is None:
                 raise InputError("missing")
             return system.node(str(given))
@@ -164,22 +166,23 @@ def _with_what_ifs(file: SystemFile, system: System) -> System:
         factor = checked_quantity(f"{where}.factor", str(slow.factor), "")
         if slow.ids is None:
             a, b = node(f"{where}.from", slow.source), node(f"{where}.to", slow.to)
-            with _blaming(where):
+            with blaming(where):
                 system = system.with_slow_link(a, b, factor)
         elif (slow.source, slow.to) != (None, None):
             raise InputError(f"{where}.ids: give either ids, or from and to")
         else:
-            with _blaming(f"{where}.ids"):
+            with blaming(f"{where}.ids"):
                 system = system.with_slow_link_id(slow.ids, factor)
-    for index, failed in enumerate(file.failed_links, 1):
-        where = f"failed_links[{index}]"
-        a, b = node(f"{where}.from", failed.source), node(f"{where}.to", failed.to)
-        with _blaming(where):
-            system = system.with_failed_link(a, b)
+    failures = [
+        (node(f"failed_links[{index}].from", failed.source), node(f"failed_links[{index}].to", failed.to))
+        for index, failed in enumerate(file.failed_links, 1)
+    ]
+    with blaming("failed_links"):
+        system = system.with_failed_links(failures)
     for index, late in enumerate(file.late, 1):
         where = f"late[{index}]"
         key, given = ("ipu", late.ipu) if late.device is None else ("device", late.device)
         device, seconds = node(f"{where}.{key}", given), checked_quantity(f"{where}.by", str(late.by), "s")
-        with _blaming(f"{where}.{key}"):
+        with blaming(f"{where}.{key}"):
             system = system.with_late(device, seconds)
     return system

@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from gclsim_core.errors import InputError
+from gclsim_core.errors import InputError, blaming
 from gclsim_core.names import printable
 from gclsim_core.units import parse_size
 from topology.files.structure import FitTable, MeasuredRunTable
@@ -25,10 +25,8 @@ def fit_of(table: FitTable | None, system: System) -> Fit | None:
         raise InputError("fit.runs: list at least one run, or leave [fit] out")
     runs = []
     for index, run in enumerate(table.runs, 1):
-        try:
+        with blaming(f"fit.runs[{index}]"):
             runs.append(_run(run))
-        except InputError as error:
-            raise InputError(f"fit.runs[{index}]: {error}") from None
     return Fit(tuple(runs), tuple((name, tuple(methods)) for name, methods in table.methods.items()))
 
 

@@ -54,9 +54,8 @@ def graph_system(file: SystemFile, name: str) -> System:
         raise InputError(
             f"no_forwarding: {switches[stops[-1] - len(devices)]} is a switch, which must forward"
         )
-    return System(
-        name, GraphWiring(tuple(devices), tuple(switches), tuple(links), tuple(stops))
-    ).checked_whole()
+    wiring = GraphWiring(tuple(devices), tuple(switches), tuple(links), tuple(stops))
+    return System(name, wiring).checked_whole()
 
 
 def _names(given: Node | list[Node]) -> list[str]:

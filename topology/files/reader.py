@@ -4,8 +4,8 @@ import os
 import tomllib
 from pathlib import Path
 
-from gclsim_core.errors import InputError
-from gclsim_core.files import user_path
+from gclsim_core.errors import InputError, blaming
+from gclsim_core.files import read_text
 from gclsim_core.names import shown
 from topology.model import System
 
@@ -20,23 +20,13 @@ def load(path: str | os.PathLike[str]) -> System:
 
     The file is TOML, or with the suffix .yml or .yaml, ASTRA-sim's description of a network.
     """
-    source = user_path(path)
-    try:
-        with open(source, encoding="utf-8-sig") as file:
-            text = file.read(_MAX_BYTES + 1)
-        if len(text) > _MAX_BYTES:
-            raise InputError(f"a system file may be up to {_MAX_BYTES >> 20} MiB")
+    with blaming(path):
+        text = read_text(path, _MAX_BYTES)
         if is_astra_network(path):
             from topology.files.astra import from_astra_yaml
 
             return from_astra_yaml(text, Path(path).stem)
         return from_toml(text, Path(path).stem)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: a system file is text in UTF-8, and this is not UTF-8") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def is_astra_network(path: str | os.PathLike[str]) -> bool:

@@ -31,10 +31,10 @@ class AllPairs(NamedTuple):
 
 
 class CountedRoutes(NamedTuple):
-    """Route i loads its links as much as `count[i]` transfers do. No count is 0."""
+    """Route i loads its links as much as `pairs[i]` transfers do, which is never 0."""
 
     routes: RunRoutes
-    count: np.ndarray
+    pairs: np.ndarray
 
     @classmethod
     def of_table(cls, pairs: Sequence[np.ndarray], latency: np.ndarray) -> "CountedRoutes":

@@ -10,7 +10,7 @@ __all__ = ["MOST_DEVICES", "disjoint_cycles"]
 
 MOST_DEVICES = 32
 _MOST_CYCLES = 16
-_MOST_LANES = 4  # That the fastest link counts as.
+_MOST_LANES = 4  # The fastest link serves at most so many cycles.
 _SEARCH_STEPS = 2000
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 __all__ = ["Envelopes"]
 
-_PRUNING_ROUNDS = 16  # A line that outlasts these is harmless: it never rules.
+_PRUNING_ROUNDS = 16  # Pruning only saves time: a hidden line that is left is never the largest.
 
 
 class Envelopes(NamedTuple):

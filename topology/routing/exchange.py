@@ -34,7 +34,7 @@ class ExchangeTimes:
         return self._repeated(repeats).link_bytes(self._links)
 
     def link_loads(self, repeats: ArrayLike = 1) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the links that carry anything: their ids, and their bytes."""
+        """As `link_bytes`, for only the links that carry anything: their ids, and their bytes."""
         return self._repeated(repeats).link_loads(self._links)
 
     def _repeated(self, repeats: ArrayLike) -> LinkTraffic:
@@ -54,15 +54,17 @@ class ExchangeTime:
         self.slopes = times.lines.slopes
 
     def at(self, scale: float) -> float:
+        """The seconds that it takes, with every weight multiplied by `scale`."""
         return self.fixed + float((self.latencies + self.slopes * scale).max())
 
     @property
     def seconds(self) -> float:
+        """The time that it takes, if the weights are bytes."""
         return self.at(1.0)
 
     @property
     def latency(self) -> float:
-        """Of the longest route."""
+        """The seconds along its longest route."""
         return float(self.latencies[0])
 
     @property
@@ -72,7 +74,7 @@ class ExchangeTime:
 
     @cached_property
     def link_bytes(self) -> np.ndarray:
-        """By link id."""
+        """The bytes that each link carries, by link id."""
         return self._times.link_bytes()
 
     def link_loads(self) -> tuple[np.ndarray, np.ndarray]:

@@ -88,7 +88,9 @@ class Paths:
         """`costs` are whole numbers: the same for parallel links, or 0 for a link that cannot be used."""
         from scipy.sparse import csr_array
 
-        self._links, self._forwards, self._num_devices = links, forwards, num_devices
+        self._links = links
+        self._forwards = forwards
+        self._num_devices = num_devices
         self._num_nodes = nodes = len(forwards)
         ids = np.flatnonzero(costs)
         self._ids = ids = ids[np.argsort(links.source[ids], kind="stable")].astype(np.int32)
@@ -132,7 +134,7 @@ class Paths:
         return rates
 
     def routes(self, sources: np.ndarray, destinations: np.ndarray, *, few: bool = False) -> PathRoutes:
-        """With `few`, table these destinations alone."""
+        """With `few`, paths are searched for only to these destinations, and not to every device."""
         wanted: range | tuple[int, ...] = range(self._num_devices)
         if few:
             distinct, destinations = np.unique(destinations, return_inverse=True)
@@ -142,7 +144,7 @@ class Paths:
         return PathRoutes(self._links, table, states, table.latency[destinations, sources])
 
     def first_stops(self, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray:
-        """On each way, the first device that does not forward, else its end. -1 if there is no way."""
+        """The first device on each path that does not forward, or else its end. It is -1 with no path."""
         table, stops = self._table(range(self._num_devices)), sources.copy()
         moving = np.flatnonzero(sources != destinations)
         while len(moving):

@@ -1,7 +1,7 @@
 """Routes that the caller spells out, as rows of link ids padded with -1."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from gclsim_core.errors import InputError
 from topology.links import Links
 from topology.routing.traffic import LinkTraffic
 
-__all__ = ["PinnedRoutes", "padded_routes", "pinned_routes"]
+if TYPE_CHECKING:
+    from topology.wiring import Wiring
+
+__all__ = ["PinnedHops", "PinnedRoutes", "checked_routes", "padded_routes"]
 
 
 def padded_routes(routes: Sequence[Sequence[int]]) -> np.ndarray:
@@ -27,6 +30,8 @@ def padded_routes(routes: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 class PinnedRoutes(NamedTuple):
+    """Transfer `transfer[j]` crosses `link[j]`. `latency` has an entry for each transfer."""
+
     transfer: np.ndarray
     link: np.ndarray
     latency: np.ndarray
@@ -35,8 +40,22 @@ class PinnedRoutes(NamedTuple):
         return LinkTraffic.on_links(labels[self.transfer], self.link, weights[self.transfer])
 
 
-def pinned_routes(
-    links: Links, forwards: np.ndarray, sources: np.ndarray, destinations: np.ndarray, via: np.ndarray
+class PinnedHops(NamedTuple):
+    """All the hops of some pinned routes, one route after another."""
+
+    link: np.ndarray
+    is_first: np.ndarray
+    """Whether each hop is the first of its route."""
+    is_last: np.ndarray
+
+
+def checked_routes(
+    wiring: "Wiring",
+    links: Links,
+    forwards: np.ndarray,
+    sources: np.ndarray,
+    destinations: np.ndarray,
+    via: np.ndarray,
 ) -> PinnedRoutes:
     """Check that each row, none of which is empty, leads from its source to its destination."""
     transfer, column = np.nonzero(via != -1)
@@ -51,17 +70,13 @@ def pinned_routes(
 
     refuse((link < 0) | (link >= len(links)), f"does not exist; the ids are 0 to {len(links) - 1}")
     refuse(links.failed[link], "has failed")
-    opens = np.concatenate([[True], transfer[1:] != transfer[:-1]])
-    closes, tail, head = np.roll(opens, -1), links.source[link], links.target[link]
-    refuse(opens & (tail != sources[transfer]), "does not start at the source")
-    refuse(~opens & (tail != np.roll(head, 1)), "does not start where the one before it ends")
-    refuse(closes & (head != destinations[transfer]), "does not end at the destination")
-    refuse(~opens & ~forwards[tail], "leaves a device that does not forward")
-    if not links.failed.any():  # On a POD only a detour is routed so, and the lower bounds count on that.
-        through, gateway = (links.kind == "rung-through")[link], (links.kind == "gateway")[link]
-        refuse(closes & through, "serves passing traffic, and cannot deliver")
-        turns_back = (
-            ~opens & gateway & np.roll(gateway, 1) & np.isin(tail, links.source[links.kind == "gw-link"])
-        )
-        refuse(turns_back, "turns back at a gateway, which joins IPUs only to GW-Links")
+    is_first = np.concatenate([[True], transfer[1:] != transfer[:-1]])
+    is_last = np.roll(is_first, -1)
+    tail, head = links.source[link], links.target[link]
+    refuse(is_first & (tail != sources[transfer]), "does not start at the source")
+    refuse(~is_first & (tail != np.roll(head, 1)), "does not start where the one before it ends")
+    refuse(is_last & (head != destinations[transfer]), "does not end at the destination")
+    refuse(~is_first & ~forwards[tail], "leaves a device that does not forward")
+    for faulty, problem in wiring.barred_hops(links, PinnedHops(link, is_first, is_last)):
+        refuse(faulty, problem)
     return PinnedRoutes(transfer, link, np.bincount(transfer, links.latency[link], len(via)))

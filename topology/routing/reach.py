@@ -9,10 +9,10 @@ from topology.errors import OutOfReachError
 from topology.routing.router import Router
 from topology.wiring import Wiring
 
-__all__ = ["Relay", "next_hop", "relay_steps"]
+__all__ = ["RelayedTransfers", "next_hop", "relay_steps"]
 
 
-class Relay(NamedTuple):
+class RelayedTransfers(NamedTuple):
     """Transfers that were delivered in `hops` exchanges, which put `link_bytes[j]` on link `links[j]`."""
 
     seconds: float

@@ -9,7 +9,7 @@ import numpy as np
 from topology.levels import Level, inferred_levels
 from topology.links import Links
 from topology.routing.paths import PathRoutes, Paths
-from topology.routing.pinned import PinnedRoutes, pinned_routes
+from topology.routing.pinned import PinnedRoutes, checked_routes
 from topology.routing.runs import RunRoutes
 from topology.routing.traffic import LinkTraffic
 from topology.wiring import Values, Wiring
@@ -64,6 +64,7 @@ class Routed(NamedTuple):
         return Routed([*parts, (theirs, routes)], np.concatenate([self.latency, routes.latency]))
 
     def spelt_out(self, links: int) -> Routes:
+        """Each route link by link, on a system that has so many links."""
         count = len(self.latency)
         hops = self.traffic(np.ones(count), np.arange(count)).link_by_link()
         keys, merged = np.unique(hops.label * links + hops.start, return_inverse=True)
@@ -75,7 +76,9 @@ class Router:
     """The routes of a wiring with some links failed. They are static, so a slowed link changes none."""
 
     def __init__(self, wiring: Wiring, values: Values, failed: tuple[tuple[int, int], ...]) -> None:
-        self._wiring, self._values, self._failed = wiring, values, failed
+        self._wiring = wiring
+        self._values = values
+        self._failed = failed
         self.paths_among = lru_cache(maxsize=2)(self._paths_among)
 
     @cached_property
@@ -129,16 +132,18 @@ class Router:
         parts: list[_Part] = []
         if via is not None and (pinned := (via != -1).any(axis=1)).any():
             ends = sources[pinned], destinations[pinned]
-            parts.append((pinned, pinned_routes(self.links, self.forwards, *ends, via[pinned])))
+            routes = checked_routes(self._wiring, self.links, self.forwards, *ends, via[pinned])
+            parts.append((pinned, routes))
             usual &= ~pinned
         if usual.any():
             parts += self._usual(slice(None) if usual.all() else np.flatnonzero(usual), sources, destinations)
         latency = np.zeros(len(sources))
-        for which, routes in parts:
-            latency[which] = routes.latency
+        for which, part in parts:
+            latency[which] = part.latency
         return Routed(parts, latency)
 
     def _usual(self, which: np.ndarray | slice, sources: np.ndarray, destinations: np.ndarray) -> list[_Part]:
+        """The routes of the transfers that are not pinned. Those that meet a failed link get a detour."""
         a, b = sources[which], destinations[which]
         routes = self._wiring.routes(self._values, a, b)
         if routes is None:

@@ -15,9 +15,9 @@ class Runs(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
     transfers: np.ndarray | slice = slice(None)
-    """Whose the columns are."""
+    """The transfer that each column belongs to."""
     share: np.ndarray | float = 1.0
-    """Of the transfer's bytes, on each link of the run."""
+    """The share of the transfer's bytes that each link of the run carries."""
 
     @classmethod
     def of_links(

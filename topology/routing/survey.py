@@ -26,16 +26,20 @@ def fingerprints(*columns: np.ndarray) -> np.ndarray:
 
 
 class Survey:
-    """Flows are added one by one. Each is some transfers of one size."""
+    """A record of what crosses each link. Flows, each of some transfers of one size, are added in turn."""
 
     def __init__(self, router: Router, variants: Sequence[Links]) -> None:
         """Links are alike only if they are so in each of `variants`, such as under each protocol."""
-        self._router, self._links, self._variants = router, router.links, variants
+        self._router = router
+        self._links = router.links
+        self._variants = variants
         self._flows: list[tuple[int, LinkTraffic]] = []
         self._change = np.zeros(len(router.links) + 1, np.uint64)
 
     def add(self, sources: np.ndarray, destinations: np.ndarray) -> None:
-        count, routed = len(sources), self._router.route(sources, destinations)
+        """Route a flow, and add a hash of each of its transfers to every link that the transfer crosses."""
+        count = len(sources)
+        routed = self._router.route(sources, destinations)
         traffic = routed.traffic(np.ones(count), np.arange(count))
         marks = fingerprints(np.array([len(self._flows)]), routed.latency)[traffic.label]
         shares = traffic.amount

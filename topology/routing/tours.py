@@ -18,7 +18,10 @@ def folded(line: np.ndarray) -> np.ndarray:
 
 
 def candidate_tours(paths: Paths, members: np.ndarray) -> Iterator[np.ndarray]:
-    """Positions in `members`, from 0: a cycle of fast direct links, a cheap tour, as listed, folded."""
+    """Orders that are worth timing, as positions in `members`.
+
+    They are a cycle of fast direct links, a tour of cheap routes, the order listed, and that order folded.
+    """
     order = np.arange(len(members))
     costs = paths.costs_to(members)[:, members].T.copy()
     direct_rate = paths.direct_rates(members, costs)

@@ -11,7 +11,7 @@ __all__ = ["LinkTraffic", "without_crumbs"]
 
 
 def without_crumbs(load: np.ndarray) -> np.ndarray:
-    """Summing along the links leaves crumbs of fractional bytes on idle ones."""
+    """Set to 0, in place, the rounding errors that a running sum along the links leaves on idle ones."""
     load[load < load.max(initial=0) * 1e-13] = 0
     return load
 

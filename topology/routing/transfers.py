@@ -19,9 +19,12 @@ def checked_transfers(
     weights: ArrayLike,
     via: ArrayLike | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    """The same as flat arrays of one length, and `via` with a row for each transfer."""
-    a, b = np.asarray(sources, np.intp), np.asarray(destinations, np.intp)
-    size = np.asarray(weights, float)
+    """The transfers as flat arrays of one length, and `via` with a row for each transfer."""
+    try:
+        a, b = _device_numbers(sources), _device_numbers(destinations)
+        size = np.asarray(weights, float)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("each transfer is (source, destination, bytes), with whole device numbers") from None
     if not (a.ndim == 1 and a.shape == b.shape == size.shape):
         try:
             a, b, size = (column.ravel() for column in np.broadcast_arrays(a, b, size))
@@ -48,14 +51,22 @@ def checked_transfers(
     return a, b, size, pins
 
 
+def _device_numbers(given: ArrayLike) -> np.ndarray:
+    numbers = np.asarray(given)
+    if numbers.dtype.kind not in "iu" and not ((abs(numbers) < 2**53) & (np.floor(numbers) == numbers)).all():
+        raise ValueError("not whole numbers")
+    return numbers.astype(np.intp, copy=False)
+
+
 def transfer_columns(
     transfers: Iterable[tuple[int, int, float]],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sources, the destinations and the bytes in a list of such triples."""
     try:
         table = np.array(list(transfers) or np.empty((0, 3)), float)
         sources, destinations, nbytes = table.T
     except (TypeError, ValueError, OverflowError):
         table = np.empty(0)
-    if table.ndim != 2 or not (abs(table[:, :2]) < 2**53).all() or (table[:, :2] % 1 != 0).any():
+    if table.ndim != 2:
         raise InputError("transfers must be a list of (source, destination, bytes)")
     return sources, destinations, nbytes

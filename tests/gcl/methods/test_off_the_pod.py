@@ -174,6 +174,10 @@ def test_auto_uses_every_nic_of_a_graph_whatever_its_numbering():
             "direct",
             1e-9,
         ),
+        (topology.cluster(nodes=5, devices_per_node=3, nodes_per_leaf=2), "direct", 1e-9),
+        (topology.dragonfly(5, 3, 7, global_links=2, global_latency=2e-6), "direct", 1e-9),
+        (topology.dragonfly(4, 5, 3, global_bandwidth=9e9), "by_level(pieces=4)", 1e-9),
+        (topology.torus([6, 5, 4]).with_slow_link(7, 8, 0.5), "by_dimension", 1e-9),
         (topology.ring(33), "drop_off", 1e-9),
         (topology.pod(racks=5), "auto", 0.002),
     ],
@@ -192,6 +196,25 @@ def test_an_outline_takes_the_time_of_the_transfers_that_it_stands_for(
         assert outlined.link_bytes == pytest.approx(listed.link_bytes)
         with pytest.raises(TooLargeError, match="outline"):
             gcl.verify(outlined.plan.group_schedule)
+
+
+@pytest.mark.parametrize("group", [None, "orthogonal:7", "consecutive:5"])
+def test_an_outline_serves_groups_of_replicas_of_several_devices(group, monkeypatch):
+    how = {"method": "direct", "ipus_per_replica": 3, "group": group}
+    listed = gcl.predict("all_to_all", "1MiB", topology.dragonfly(5, 3, 7, global_links=2), **how)
+    monkeypatch.setattr(outlines, "MOST_LISTED", 0)
+    outlined = Planner().time(listed.call)
+    assert outlined.plan.schedule.flows[0].is_outline
+    assert outlined.seconds == pytest.approx(listed.seconds, rel=1e-9)
+    assert outlined.phases[0].bytes_sent == listed.phases[0].bytes_sent
+    assert outlined.link_bytes == pytest.approx(listed.link_bytes)
+
+
+def test_a_huge_dragonfly_sends_directly_at_the_rate_of_its_global_links():
+    timing = gcl.predict("all_to_all", GIB, topology.dragonfly(64, 32, 32, latency=0, global_links=4))
+    pairs_on_a_global_link = 1024 * 1024 / 4
+    assert timing.method == "direct"
+    assert timing.seconds == pytest.approx(pairs_on_a_global_link * GIB / 65536 / 50e9)
 
 
 def test_an_all_to_all_takes_no_longer_for_being_too_large_to_list():
