@@ -12,6 +12,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from heapq import heapify, heappush
 from typing import NamedTuple
 
@@ -68,8 +69,7 @@ class _Load(NamedTuple):
 class Contention:
     """What is known before the run about who may meet on which links.
 
-    `users` has each price with the streams that are held while it is paid. A bundle is left out if all
-    its users need one stream, because they can never run together.
+    `users` has each price with the streams that are held while it is paid.
     """
 
     def __init__(self, users: Iterable[tuple[Price, Sequence[int]]], rates: np.ndarray) -> None:
@@ -85,11 +85,7 @@ class Contention:
                     prices[pattern] = [price]
         seconds = {pattern: pattern.nbytes / rates[pattern.links] for pattern in prices}
         by_bundle = _seconds_by_bundle(seconds, len(rates))
-        held_by_all: dict[int, set[int]] = {}
-        for pattern, held in always_held.items():
-            for number, _ in by_bundle[pattern]:
-                held_by_all[number] = held_by_all.get(number, held) & held
-        bundles = {number: _Bundle() for number, held in held_by_all.items() if not held}
+        bundles = {number: _Bundle() for number in _meeting_places(by_bundle, always_held)}
 
         self.loads: dict[LinkPattern | None, _Load] = {}
         self.contenders: set[Price] = set()
@@ -121,6 +117,19 @@ def _seconds_by_bundle(
         numbers, places = np.unique(bundle_of[pattern.links], return_index=True)
         by_bundle[pattern] = list(zip(numbers.tolist(), busy[places].tolist(), strict=True))
     return by_bundle
+
+
+def _meeting_places(
+    by_bundle: dict[LinkPattern, list[tuple[int, float]]], always_held: dict[LinkPattern, set[int]]
+) -> list[int]:
+    """The bundles whose users have no stream in common. The users of any other can never run together."""
+    in_common = cache(frozenset[int].intersection)  # Collectives bring the same large sets to many bundles.
+    held_by_all: dict[int, frozenset[int]] = {}
+    for pattern, loads in by_bundle.items():
+        held = frozenset(always_held[pattern])
+        for number, _ in loads:
+            held_by_all[number] = in_common(held_by_all.get(number, held), held)
+    return [number for number, held in held_by_all.items() if not held]
 
 
 @dataclass(eq=False, slots=True)
