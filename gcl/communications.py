@@ -172,7 +172,8 @@ class Message(NamedTuple):
         if len(groups) == 1 and width == 1 and not system.protocols:
             waiting, seconds_a_byte, pattern = _line(system, groups[0], self.replicas)
             drain = self.nbytes * seconds_a_byte
-            return Price(waiting.seconds + drain, (waiting, Stage(drain, pattern, self.nbytes)))
+            stages = waiting, Stage(drain, pattern, self.nbytes)
+            return Price(waiting.seconds + drain, stages, waits_for_late=True)
         sources, destinations = np.array(groups).T[:, :, None] * width + np.arange(width)
         empty, full = (
             system.relay(sources, destinations, nbytes / width, self.replicas, width)
@@ -180,7 +181,7 @@ class Message(NamedTuple):
         )
         latency = min(empty.seconds, full.seconds)
         flow = Stage(full.seconds - latency, LinkPattern(full.links, full.link_bytes, self.nbytes / width))
-        return Price(full.seconds, (Stage(latency), flow))
+        return Price(full.seconds, (Stage(latency), flow), waits_for_late=True)
 
 
 class _Line(NamedTuple):

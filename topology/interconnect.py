@@ -140,7 +140,7 @@ class Interconnect:
 
     @property
     def late(self) -> Mapping[int, float]:
-        """Seconds by which each late device joins a collective."""
+        """Seconds by which each late device joins a collective, or starts a send."""
         return dict(self.delays)
 
     @cached_property

@@ -176,13 +176,22 @@ class RankContext:
         return request
 
     def send(
-        self, communicator: Communicator, destination: int, tag: int, data: np.ndarray, seconds: float
+        self,
+        communicator: Communicator,
+        destination: int,
+        tag: int,
+        data: np.ndarray,
+        seconds: float,
+        delay: float = 0.0,
     ) -> Request:
-        """Send a copy, which leaves once the last one to that rank has. The request is done at once."""
+        """Send a copy. The request is done at once.
+
+        It leaves once the last one to that rank has, and for a late rank `delay` seconds after that.
+        """
         request = Request()
         request.done = True
         request.computed_before = self._computing
-        request.start = max(self._now, self._sending_until.get(destination, 0.0))
+        request.start = max(self._now, self._sending_until.get(destination, 0.0)) + delay
         request.seconds = seconds
         self._sending_until[destination] = request.start + seconds
         channel = communicator.key, tag

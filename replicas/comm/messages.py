@@ -12,6 +12,7 @@ from gclsim_core.errors import InputError
 from gclsim_core.limits import whole_number
 from gclsim_core.ranks.communicator import Communicator
 from gclsim_core.ranks.requests import ReceiveRequest
+from gclsim_core.timeline.prices import late_ranks
 from replicas.comm.replica_run import ReplicaRun
 from replicas.comm.tensors import as_arrays
 from replicas.comm.work import Work
@@ -30,8 +31,9 @@ def start_send(
     message = Message(array.nbytes, run.ipus_per_replica, context.size)
     pairs = ((context.rank, destination),)
     seconds = message.price(run.system, pairs).seconds
+    delay = late_ranks(run.system, run.ipus_per_replica, context.size).get(context.rank, 0.0)
     with context.calling():
-        work = Work(run, context.send(communicator, destination, tag, array, seconds), lambda: None)
+        work = Work(run, context.send(communicator, destination, tag, array, seconds, delay), lambda: None)
         run.keeper.concurrent = True
         write = partial(
             run.keeper.recorder.send,

@@ -105,6 +105,15 @@ def test_a_pod_overlaps_only_as_a_what_if():
     assert simulate(w, pod.with_parameters(overlap=True)).seconds == 1e-3
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_late_device_delays_what_its_rank_sends_but_not_what_it_receives(width):
+    w, ring = Workload(4, devices_per_rank=width), topology.ring(4 * width)
+    w.send(0, 1, "1MiB")
+    w.send(3, 2, "1MiB")
+    late = ring.with_late(width - 1, "1 ms").with_late(2 * width, "5 ms")
+    assert simulate(w, late).finish - simulate(w, ring).finish == pytest.approx([1e-3, 1e-3, 0, 0])
+
+
 def test_lateness_is_hidden_by_the_work_of_others():
     late = topology.system("pod4").with_late(0, "1 ms")
     w = Workload(4)

@@ -236,6 +236,23 @@ def test_lateness_is_waiting_and_only_in_the_late_replicas_group(group):
     assert [clock.waiting for clock in cluster.clocks] == pytest.approx([6e-3, 1e-3, others, others])
 
 
+def test_a_late_replica_starts_each_send_late_on_both_clocks():
+    def step(comm):
+        for _ in range(2):
+            if comm.rank == 0:
+                comm.send(np.float32(1), 1)
+            elif comm.rank == 1:
+                comm.recv(0)
+        return comm.clock.now
+
+    with local(topology.system("pod4").with_late(0, "1 ms").with_late(1, "5 ms")) as cluster:
+        during = cluster.run(step)
+    end = 2 * (1e-3 + cluster.system.exchange_time([(0, 1, 4)]))
+    assert [clock.now for clock in cluster.clocks] == pytest.approx([end, end, 0, 0])
+    assert during == pytest.approx([end, end, 0, 0])
+    assert cluster.clocks[0].waiting == pytest.approx(2e-3)
+
+
 def test_a_send_keeps_to_the_systems_reach():
     with local("pod64") as cluster:
         cluster.run(
