@@ -1,4 +1,4 @@
-"""Time without data."""
+"""Predicting the time of a collective, with no data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,13 @@ from numpy.typing import DTypeLike
 
 from gcl.calls.call import Call
 from gcl.calls.options import MethodLike
-from gcl.collectives.declarations import Collective
+from gcl.collectives.declarations import Collective, collective_named
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
 from gcl.planning.announcing import announce
 from gcl.planning.planner import PLANNER
+from gcl.planning.spelling import checked_call
 from gcl.timing.timing import Timing
 from gcl.wires import WireLike
 from gclsim_core.errors import InputError
@@ -24,7 +25,7 @@ from poplar_core.options import Options
 __all__ = ["Size", "predict", "sized_call"]
 
 Size = int | str | Sequence[int | str] | Sequence[Sequence[int | str]] | np.ndarray
-"""Of a whole array; or of each uneven shard; or of what each rank sends to each in an all-to-all."""
+"""The bytes of a whole array, of each uneven shard, or of what each rank sends to each in an all-to-all."""
 
 
 def predict(
@@ -88,15 +89,16 @@ def predict(
 
 def sized_call(collective: Collective | str, size: Size, dtype: DTypeLike, **keywords: Any) -> Call:
     """The call that `predict` times. The keywords are those of `Call.of`."""
-    evenly_named = collective.strip().lower().removesuffix("v") if isinstance(collective, str) else collective
+    evenly_named, is_uneven = collective, False
+    if isinstance(collective, str) and collective.rstrip().endswith(("v", "V")):
+        evenly_named, is_uneven = collective.rstrip()[:-1].rstrip("_-"), True
     if not isinstance(size, list | tuple | np.ndarray):
-        if isinstance(collective, str) and collective.strip().lower().endswith(
-            ("_v", "-v", "allv", "gatherv")
-        ):
-            raise InputError(f"{collective} has uneven shards, so give a list of sizes and not {size!r}")
-        return Call.of(collective, **keywords).with_size(size, dtype)  # type: ignore[arg-type]
+        if is_uneven:
+            label = collective_named(evenly_named).label
+            raise InputError(f"{label}-v has uneven shards, so give a list of sizes and not {size!r}")
+        return checked_call(collective, **keywords).with_size(size, dtype)  # type: ignore[arg-type]
     if keywords.get("replicas") is None and keywords.get("ranks") is None:
         keywords["replicas"] = len(size)
     itemsize = as_dtype(dtype).itemsize
     counts = np.frompyfunc(lambda each: ceil_div(parse_size(each), itemsize), 1, 1)(np.array(size, object))
-    return Call.of(evenly_named, **keywords).with_counts(counts, dtype)
+    return checked_call(evenly_named, **keywords).with_counts(counts, dtype)

@@ -171,7 +171,4 @@ def _default_method(system: System, collective: Collective) -> Choice:
         default = method_from(system.default_method)
     except InvalidOption as error:
         raise InputError(f"the default_method of system {system.name}: {error}") from None
-    if isinstance(default, str):
-        return default
-    serves = collective in default.collectives if isinstance(default, type) else default.serves(collective)
-    return default if serves else "auto"
+    return default if serves(default, collective) else "auto"

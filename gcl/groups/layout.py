@@ -76,12 +76,12 @@ class Layout:
         """How many replicas apart the ranks are, if they are evenly spaced."""
         return self.members.step if isinstance(self.members, range) else None
 
-    @property
+    @cached_property
     def crosses_racks(self) -> bool:
         rack_size = self.placement.per_rack
         return self.members[0] // rack_size != self.members[-1] // rack_size
 
-    @property
+    @cached_property
     def closed(self) -> bool:
         """Whether the last rank is as near to the first as each is to the next."""
         if self.stride is None:
@@ -95,7 +95,7 @@ class Layout:
         are_counterparts = self.stride % rack_size == 0
         return are_counterparts and (extent == ladder.racks * rack_size or ladder.gateways == "switched")
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The ring layout, by GCL's name where it has one."""
         system, width = self.placement.system, self.placement.ipus_per_replica
@@ -194,6 +194,12 @@ class Layout:
             self, members=compactly(self.members[:width]), wanted=wanted, per_rack=None, axes=inner
         )
         return block, replace(self, members=compactly(self.members[::width]), per_rack=None, axes=outer)
+
+    @cached_property
+    def by_rack(self) -> tuple[Self, Self]:
+        """For a group that has `per_rack`, the layouts of one rack and of the counterparts across racks."""
+        assert self.per_rack
+        return self.split(self.per_rack)
 
     def starting_with(self, axis: int) -> tuple[np.ndarray, Self]:
         """The ranks in the order that makes this axis the innermost, and the layout in that order."""

@@ -46,7 +46,7 @@ def gcl_choice(collective: Collective, layout: Layout, size: int, max_broadcast:
         )
     if per_rack is None:
         return _one_phase(collective, layout, size)
-    rack, counterparts = layout.split(per_rack)
+    rack, counterparts = layout.by_rack
     crossing = size if collective in (ALL_TO_ALL, BROADCAST) else ceil_div(size, per_rack)
     (inner, why_inner), (outer, why_outer) = (
         _one_phase(collective, rack, size),

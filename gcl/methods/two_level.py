@@ -25,7 +25,7 @@ class TwoLevel(GridMethod):
 
     def split(self, layout: Layout) -> tuple[Layout, Layout]:
         if layout.per_rack:
-            return layout.split(layout.per_rack)
+            return layout.by_rack
         if len(layout.axes) > 1:
             return layout.split(layout.axes[0].size)
         parts = "racks" if layout.placement.system.ladder else "nodes"

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
+from cachetools.keys import hashkey
 
 __all__ = ["Cache"]
 
@@ -16,17 +17,18 @@ _BYTES_OF_AN_ENTRY = 2048  # Its key and its Python objects, besides any arrays.
 
 
 class Cache:
-    """Keeps what was used last, up to so many bytes. A value with arrays says its size as `nbytes`."""
+    """Keeps the values used most recently, up to so many bytes. A large value gives its size as `nbytes`."""
 
     def __init__(self, max_bytes: int) -> None:
         self._recent: LRUCache[Hashable, Any] = LRUCache(max_bytes, _size_of)
         self._too_large: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-        """These are found again only while someone else holds them."""
+        """Values larger than the whole cache. They are found again only while someone else holds them."""
         self._renew_lock()
         os.register_at_fork(after_in_child=self._renew_lock)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         """One thread makes a value while the others wait, so a process's replicas share one proof."""
+        key = hashkey(key)  # It remembers its hash, which the cache asks for several times.
         with self._lock:
             try:
                 return self._recent[key]

@@ -1,29 +1,26 @@
 """The planner: from a call to its method, plan, time and work. It owns every cache on that path."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
-
-import numpy as np
+from functools import cache, partial
+from math import inf
 
 from gcl.bounds.bandwidth import bandwidth_floor
-from gcl.bounds.bound import Bound, Floors, bound_from
+from gcl.bounds.bound import Bound, bound_from
 from gcl.bounds.latency import latency_floor
-from gcl.calls.call import Call
-from gcl.collectives.declarations import Collective
+from gcl.calls.call import Call, ChunkSize, Counts
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.membership import AlikeGroups, Membership
 from gcl.methods import METHODS, Method
-from gcl.methods.custom import CustomSchedule
+from gcl.methods.gcl_rule import Chosen
 from gcl.methods.synthesized import Synthesized
 from gcl.planning.cache import Cache
 from gcl.planning.prepared import Prepared, prepared_from
+from gcl.planning.recipe import Recipe
+from gcl.planning.sampling import sample_of
 from gcl.planning.search import Search
 from gcl.planning.selection import select
-from gcl.schedules.compose import cut_alike, place, renumbered
 from gcl.schedules.plan import Plan
-from gcl.schedules.relay import refuse_relays, store_and_forward
 from gcl.schedules.schedule import Schedule
 from gcl.schedules.sums import ReductionOrder
 from gcl.schedules.verify import check_provable, verify
@@ -34,47 +31,31 @@ from gclsim_core.limits import TooLargeError
 __all__ = ["PLANNER", "Planner"]
 
 CACHE_BYTES = 2**28
-
-
-class _Recipe(NamedTuple):
-    """All that a plan depends on. Calls that differ only in their tensors have the same."""
-
-    collective: Collective
-    membership: Membership
-    root: int
-    ring_layout: str
-    may_relay: bool
-    method: Method
-
-    @classmethod
-    def of(cls, call: Call, method: Method) -> "_Recipe":
-        settings = call.settings
-        return cls(
-            call.collective,
-            call.membership,
-            call.root,
-            settings.ring_layout,
-            settings.store_and_forward,
-            method,
-        )
+_BYTES_OF_A_COUNT = 40  # A Python int, and its place in a tuple.
+_BYTES_OF_A_RANK = 64  # In a layout's members and rings.
+_ROUNDING = 1 + 1e-9
 
 
 @dataclass(frozen=True)
 class _Appraisal:
-    """What a search needs of a plan. It is small, so the plans of the losers need not be kept."""
+    """What a search needs to know of a plan. It is small, so the plans of the losers need not be kept."""
 
     costs: tuple[Costs, ...]
-    too_large_to_prove: str | None
+    """One for each of the system's protocols."""
+    counts: Counts | None = None
+    """The sizes of uneven shards. They are part of the cache's keys, and can outweigh all the rest."""
+    too_large_to_prove: str | None = None
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in self.costs)
+        counts = sum(len(row) if isinstance(row, tuple) else 1 for row in self.counts or ())
+        return sum(each.nbytes for each in self.costs) + _BYTES_OF_A_COUNT * counts
 
 
 @dataclass(frozen=True)
 class _Proof:
     orders: tuple[ReductionOrder | None, ...]
-    """For each of a plan's group schedules."""
+    """One for each of a plan's group schedules."""
 
     @property
     def nbytes(self) -> int:
@@ -83,11 +64,12 @@ class _Proof:
 
 @dataclass(frozen=True)
 class _Grouping:
-    sorts: tuple[AlikeGroups, ...]
+    kinds: tuple[AlikeGroups, ...]
+    """A call's groups, sorted by how they lie on the system."""
 
     @property
     def nbytes(self) -> int:
-        return sum(each.groups.nbytes + 64 * each.layout.ranks for each in self.sorts)
+        return sum(kind.groups.nbytes + _BYTES_OF_A_RANK * kind.layout.ranks for kind in self.kinds)
 
 
 class Planner:
@@ -97,14 +79,14 @@ class Planner:
         self.cache = Cache(cache_bytes)
 
     def time(self, call: Call, *, moves_data: bool = False) -> Timing:
-        """With `moves_data`, a search passes over the plans that are too large to prove."""
+        """Choose a call's method and time it. With `moves_data`, only plans that can be proved are chosen."""
         key = "choice", call, moves_data, *METHODS.values()  # Registering a method can change the choice.
         method, reason = self.cache.get(key, partial(self._select, call, moves_data))
-        recipe = _Recipe.of(call, method)
-        plan = self.cache.get(("plan", recipe), partial(self._plan, recipe))
-        choices = self._appraisal(call, recipe, plan).costs
+        recipe = Recipe.of(call, method)
+        plan = self.cache.get(("plan", recipe), lambda: _finished(recipe, self._draft(recipe)))
+        costs = self._appraisal(recipe, call.counts, lambda: plan).costs
         chunk = call.chunk_size(plan.chunks)
-        return Timing(call, plan, method, reason, quickest_protocol(call, choices, chunk), chunk)
+        return Timing(call, plan, method, reason, quickest_protocol(call, costs, chunk), chunk)
 
     def prepare(self, call: Call) -> Prepared:
         """Choose, prove and time a call, and lay out the work that gives its results."""
@@ -114,35 +96,31 @@ class Planner:
         """A time that no schedule can beat. Without `searching` for narrow cuts, it may be looser."""
         if call.groups.size == 1 or call.op is CollectiveOperator.LOCAL:
             return Bound()
-
-        def floors() -> Floors:
-            return {
-                protocol: (latency_floor(call, system), bandwidth_floor(call, system, searching=searching))
-                for protocol, system in call.system.protocol_variants()
-            }
-
-        key = "floors", call.collective, call.membership, call.root, call.counts, searching
-        return bound_from(call, self.cache.get(key, floors))
+        question = call.collective, call.membership, call.root, call.counts
+        floors = {}
+        for protocol, system in call.system.protocol_variants():
+            latency = partial(latency_floor, call, system)
+            bandwidth = partial(bandwidth_floor, call, system, searching=searching)
+            floors[protocol] = (
+                self.cache.get(("latency floor", *question, protocol), latency),
+                self.cache.get(("bandwidth floor", *question, protocol, searching), bandwidth),
+            )
+        return bound_from(call, floors)
 
     def synthesis(
         self, call: Call, method: Synthesized, progress: Callable[[str], None] | None = None
     ) -> Schedule:
         """The schedule that a search finds for a call's groups, whatever the call's own size."""
-        return self._synthesis(_Recipe.of(call, method), method, progress)
+        return self._synthesis(Recipe.of(call, method), method, progress)
 
     def search(self, call: Call, *, moves_data: bool = False) -> Search:
-        """A way to time methods on a call."""
-
-        def seconds_by(method: Method) -> float:
-            appraisal = self._appraisal(call, _Recipe.of(call, method))
-            if moves_data and appraisal.too_large_to_prove:
-                raise TooLargeError(appraisal.too_large_to_prove)
-            chunk = call.chunk_size(appraisal.costs[0].chunks)
-            return quickest_protocol(call, appraisal.costs, chunk).seconds(chunk)
-
-        layout = self._sorts(call.membership, call.settings.ring_layout, each_apart=False)[0].layout
+        """A way to time methods on a call. With `moves_data`, a plan too large to prove is an error."""
+        layout = self._kinds(call.membership, call.settings.ring_layout, each_apart=False)[0].layout
         _ = layout.name  # A `topology` option that does not fit is refused, whichever method runs.
-        return Search(call.collective, layout, seconds_by)
+        return Search(call.collective, layout, partial(self._seconds_by, call, moves_data))
+
+    def _select(self, call: Call, moves_data: bool) -> Chosen:
+        return select(call, self.search(call, moves_data=moves_data), self.bound)
 
     def _prepare(self, call: Call) -> Prepared:
         timing = self.time(call, moves_data=True)
@@ -150,75 +128,71 @@ class Planner:
             return prepared_from(timing, ())
         # Relays change the time and never the values, so what the method made is what needs proof.
         proof = self.cache.get(
-            ("proof", _Recipe.of(call, timing.algorithm)),
+            ("proof", Recipe.of(call, timing.algorithm)),
             lambda: _Proof(tuple(map(verify, timing.plan.group_schedules))),
         )
         return prepared_from(timing, proof.orders)
 
-    def _select(self, call: Call, moves_data: bool) -> tuple[Method, str]:
-        return select(call, self.search(call, moves_data=moves_data), self.bound)
+    def _seconds_by(self, call: Call, moves_data: bool, method: Method, to_beat: float = inf) -> float:
+        """A method's time, or infinity if a sample of its transfers already takes longer than `to_beat`."""
+        recipe = Recipe.of(call, method)
+        draft = cache(partial(self._draft, recipe))
+        if to_beat < inf and call.counts is None and (sample := self._sample_costs(recipe, draft)):
+            # Casts are left out, since which steps pay for them depends on all the transfers.
+            on_wire, in_memory, *_ = call.chunk_size(sample[0].chunks)
+            chunk = ChunkSize(on_wire, in_memory)
+            if quickest_protocol(call, sample, chunk).seconds(chunk) > to_beat * _ROUNDING:
+                return inf
+        appraisal = self._appraisal(recipe, call.counts, lambda: _finished(recipe, draft()))
+        if moves_data and appraisal.too_large_to_prove:
+            raise TooLargeError(appraisal.too_large_to_prove)
+        chunk = call.chunk_size(appraisal.costs[0].chunks)
+        return quickest_protocol(call, appraisal.costs, chunk).seconds(chunk)
+
+    def _sample_costs(self, recipe: Recipe, draft: Callable[[], Plan]) -> tuple[Costs, ...]:
+        """Empty if the plan is too small to be worth sampling."""
+
+        def appraise() -> _Appraisal:
+            if (sample := sample_of(draft().schedule)) is None:
+                return _Appraisal(())
+            return _Appraisal(costs_of(recipe.with_relays(sample), recipe.membership.placement))
+
+        return self.cache.get(("sample", recipe), appraise).costs
+
+    def _appraisal(self, recipe: Recipe, counts: Counts | None, make_plan: Callable[[], Plan]) -> _Appraisal:
+        def appraise() -> _Appraisal:
+            plan = make_plan()
+            costs = costs_of(plan.schedule, plan.placement, counts)
+            try:
+                for schedule in plan.group_schedules:
+                    check_provable(schedule)
+            except TooLargeError as error:
+                return _Appraisal(costs, counts, too_large_to_prove=str(error))
+            return _Appraisal(costs, counts)
+
+        return self.cache.get(("appraisal", recipe, counts), appraise)
+
+    def _draft(self, recipe: Recipe) -> Plan:
+        method = recipe.method
+        kinds = self._kinds(recipe.membership, recipe.ring_layout, each_apart=method.pins_routes)
+        synthesized = self._synthesis(recipe, method, None) if isinstance(method, Synthesized) else None
+        return recipe.draft(kinds, synthesized)
+
+    def _kinds(self, membership: Membership, ring_layout: str, each_apart: bool) -> tuple[AlikeGroups, ...]:
+        key = "kinds", membership, ring_layout, each_apart
+        return self.cache.get(key, lambda: _Grouping(membership.alike_groups(ring_layout, each_apart))).kinds
 
     def _synthesis(
-        self, recipe: _Recipe, method: Synthesized, progress: Callable[[str], None] | None
+        self, recipe: Recipe, method: Synthesized, progress: Callable[[str], None] | None
     ) -> Schedule:
         from gcl.synthesis.synthesizer import synthesized  # It brings in scipy and numba.
 
         question = recipe.collective, recipe.membership, recipe.root, method
         return self.cache.get(("synthesis", *question), partial(synthesized, *question, progress))
 
-    def _appraisal(self, call: Call, recipe: _Recipe, plan: Plan | None = None) -> _Appraisal:
-        def appraise() -> _Appraisal:
-            made = plan or self._plan(recipe)
-            costs = costs_of(made.schedule, call.placement, call.counts)
-            try:
-                for schedule in made.group_schedules:
-                    check_provable(schedule)
-            except TooLargeError as error:
-                return _Appraisal(costs, str(error))
-            return _Appraisal(costs, None)
 
-        return self.cache.get(("appraisal", recipe, call.counts), appraise)
-
-    def _sorts(self, membership: Membership, ring_layout: str, each_apart: bool) -> Sequence[AlikeGroups]:
-        key = "grouping", membership, ring_layout, each_apart
-        return self.cache.get(key, lambda: _Grouping(membership.alike_groups(ring_layout, each_apart))).sorts
-
-    def _plan(self, recipe: _Recipe) -> Plan:
-        membership, placement = recipe.membership, recipe.membership.placement
-        sorts = self._sorts(membership, recipe.ring_layout, recipe.method.pins_routes)
-        if isinstance(recipe.method, CustomSchedule | Synthesized):  # All groups run the same schedule.
-            every_group = np.arange(membership.groups.replicas // membership.groups.size)
-            sorts = [AlikeGroups(sorts[0].layout, every_group)]
-        if isinstance(recipe.method, Synthesized):
-            schedules: tuple[Schedule, ...] = (self._synthesis(recipe, recipe.method, None),)
-        else:
-            schedules = cut_alike(*(_group_schedule(recipe, sort) for sort in sorts))
-        schedule_of_group = np.empty(membership.groups.replicas // membership.groups.size, int)
-        for index, sort in enumerate(sorts):
-            schedule_of_group[sort.groups] = index
-        replicas = membership.replicas
-        for array in (schedule_of_group, replicas):
-            array.setflags(write=False)
-        placed = place(schedules, schedule_of_group, replicas)
-        if placement.system.limits_reach:
-            if placed.pins_routes:
-                refuse_relays(placed, placement.next_hop, "a schedule with pinned routes gets no relays")
-            elif not recipe.may_relay:
-                why = "syncful.useStoreAndForward is false; set it to auto or true to allow relays"
-                refuse_relays(placed, placement.next_hop, why)
-            else:
-                placed = store_and_forward(placed, placement.next_hop)
-        return Plan(membership, sorts[0].layout, schedules, schedule_of_group, placed)
-
-
-def _group_schedule(recipe: _Recipe, sort: AlikeGroups) -> Schedule:
-    """A method sees ranks in the order of their replicas, so any other order is put back afterwards."""
-    method, rank_at = recipe.method, sort.rank_at
-    root = recipe.root if rank_at is None else int(np.argmax(rank_at == recipe.root))
-    made = method.schedule(recipe.collective, sort.layout, root if recipe.collective.rooted else 0)
-    if isinstance(method, CustomSchedule):
-        return made
-    return replace(made if rank_at is None else renumbered(made, rank_at), name=str(method), root=recipe.root)
+def _finished(recipe: Recipe, draft: Plan) -> Plan:
+    return replace(draft, schedule=recipe.with_relays(draft.schedule))
 
 
 PLANNER = Planner()

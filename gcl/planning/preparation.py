@@ -1,23 +1,21 @@
 """The way in for real data: from a call's arguments to the work that gives its results."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from gcl.calls.call import Call, Tensors
-from gcl.calls.options import ENVIRONMENT, MethodLike, is_schedule_path
+from gcl.calls.call import Tensors
+from gcl.calls.options import MethodLike
 from gcl.collectives.declarations import Collective
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
-from gcl.methods import METHODS
 from gcl.planning.planner import PLANNER
 from gcl.planning.prepared import Prepared
+from gcl.planning.spelling import by_spelling, checked_call
 from gcl.wires import WireLike
 from poplar_core.options import Options
-from topology import System
 
 __all__ = ["prepare"]
 
@@ -64,45 +62,23 @@ def prepare(
     >>> gcl.prepare("all_gather", [((3,), "float32")], replicas=4).shapes_of(rank=0)
     ((4, 3),)
     """
-
-    def check_and_prepare() -> Prepared:
-        call = Call.of(
-            collective,
-            tensors,
-            system=system,
-            replicas=replicas,
-            ipus_per_replica=ipus_per_replica,
-            ranks=ranks,
-            group=group,
-            op=op,
-            root=root,
-            method=method,
-            options=options,
-            wire=wire,
-            accumulator=accumulator,
-        )
-        return PLANNER.prepare(call)
-
-    # Checking the arguments takes longer than a small collective, so the cache knows them as spelt too.
-    # That holds only for what cannot change: not for a file, and not for what has no hash.
-    environment = os.environ.get(ENVIRONMENT, "")
-    names_a_file = (
-        not isinstance(system, System | None)
-        or (system is not None and is_schedule_path(system.default_method))
-        or (method is not None and is_schedule_path(method))
-        or "method" in environment
-        or (
-            options is not None
-            and (not isinstance(options, Mapping) or is_schedule_path(options.get("method")))
-        )
+    return by_spelling(
+        _prepare,
+        collective,
+        tensors,
+        system=system,
+        replicas=replicas,
+        ipus_per_replica=ipus_per_replica,
+        ranks=ranks,
+        group=group,
+        op=op,
+        root=root,
+        method=method,
+        options=options,
+        wire=wire,
+        accumulator=accumulator,
     )
-    if names_a_file:
-        return check_and_prepare()
-    spelt_options = options and tuple((name, type(value), value) for name, value in options.items())
-    spelling: Any = (collective, tensors, replicas, system, ipus_per_replica, ranks, group, op, root, method)
-    key: Any = (*spelling, spelt_options or None, wire, accumulator, environment, *METHODS.values())
-    try:
-        hash(key)
-    except TypeError:
-        return check_and_prepare()
-    return PLANNER.cache.get(key, check_and_prepare)
+
+
+def _prepare(collective: Collective | str, tensors: Tensors, **keywords: Any) -> Prepared:
+    return PLANNER.prepare(checked_call(collective, **keywords).with_tensors(tensors))

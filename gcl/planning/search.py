@@ -1,8 +1,8 @@
 """Timing some methods on one call, to find the quickest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import inf
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from gcl.collectives.declarations import Collective
 from gcl.groups.layout import Layout
@@ -18,9 +18,19 @@ TOO_SLOW = "too slow to plan at this size"
 M = TypeVar("M", bound=Method)
 
 
+class SecondsBy(Protocol):
+    """Times a method. It may answer infinity as soon as it knows that the time is above `to_beat`."""
+
+    def __call__(self, method: Method, to_beat: float = inf) -> float: ...
+
+
 class Search:
-    def __init__(self, collective: Collective, layout: Layout, seconds_by: Callable[[Method], float]) -> None:
-        self.collective, self.layout, self.seconds_by = collective, layout, seconds_by
+    """The methods that could serve one call, and a way to find the quickest of any of them."""
+
+    def __init__(self, collective: Collective, layout: Layout, seconds_by: SecondsBy) -> None:
+        self.collective = collective
+        self.layout = layout
+        self.seconds_by = seconds_by
         self.untried: dict[str, str] = {}
         """The methods that were passed over, by name, and why."""
 
@@ -32,7 +42,7 @@ class Search:
             return best
         for method in candidates:
             try:
-                seconds = self.seconds_by(method)
+                seconds = self.seconds_by(method, to_beat=least)
             except TooLargeError:
                 self.pass_over(method, "too large to plan")
             except OutOfReachError:
@@ -66,8 +76,8 @@ class Search:
     def tunings(self, method: type[Method]) -> list[Method]:
         """What a method's bare name may stand for."""
         layout = self.layout
-        if layout.per_rack and self._runs_rack_by_rack(method):
-            layout = layout.split(layout.per_rack)[0]
+        if self._runs_rack_by_rack(method):
+            layout = layout.by_rack[0]
         return [self.on_every_level(each) for each in method.variants(self.collective, layout)]
 
     def worth_trying(self, methods: Iterable[M], collective: Collective, layout: Layout) -> list[M]:
