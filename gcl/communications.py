@@ -21,6 +21,7 @@ from topology import System, ring
 __all__ = ["CollectiveCall", "Message", "collective_of", "price_of", "unplaced"]
 
 _BYTES_OF_A_MEMBER = 40  # A Python int, and its place in a tuple.
+_BYTES_OF_A_LINK = 16  # Its id, and its share of a message.
 _PROBE_BYTES = 2**40  # So large that no latency rounds its time away, and a power of two to divide by.
 
 
@@ -189,10 +190,18 @@ class _Line(NamedTuple):
     seconds_a_byte: float
     pattern: LinkPattern
 
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_OF_A_LINK * len(self.pattern.links)
 
-@lru_cache(maxsize=2**16)
+
+@lru_cache(maxsize=2**12)  # A job can price a million messages, and this is ten times quicker to ask.
 def _line(system: System, pair: tuple[int, ...], replicas: int | None) -> _Line:
     """One message's time is a straight line in its size, so two routings serve every size."""
-    empty, full = (system.relay([pair[0]], [pair[1]], nbytes, replicas) for nbytes in (0, _PROBE_BYTES))
-    pattern = LinkPattern(full.links, full.link_bytes / _PROBE_BYTES)
-    return _Line(Stage(empty.seconds), (full.seconds - empty.seconds) / _PROBE_BYTES, pattern)
+
+    def route() -> _Line:
+        empty, full = (system.relay([pair[0]], [pair[1]], nbytes, replicas) for nbytes in (0, _PROBE_BYTES))
+        pattern = LinkPattern(full.links, full.link_bytes / _PROBE_BYTES)
+        return _Line(Stage(empty.seconds), (full.seconds - empty.seconds) / _PROBE_BYTES, pattern)
+
+    return PLANNER.cache.get(("message", system, pair, replicas), route)

@@ -50,7 +50,7 @@ def _searched(call: Call, system: System, members: np.ndarray, known: float) -> 
         fewer = min(side[: system.num_ipus].sum(), (~side[: system.num_ipus]).sum())
         name = f"the narrowest cut, around {fewer} of the {system.device.word}s"
         yield BandwidthFloor(_crossing(call, system, members, side.astype(int)), name)
-    if collective.reduces and not (collective.sharded or collective.rooted):
+    if collective.sums_for_all:
         for parts in prices.loosely_joined_parts(system):
             name = f"the links between {len(np.unique(parts[members]))} loosely joined parts"
             yield BandwidthFloor(_crossing(call, system, members, parts), name)

@@ -89,10 +89,17 @@ class Collective:
 
     @property
     def reduces(self) -> bool:
+        """Whether the ranks' values are combined, rather than only copied."""
         return self.before is Holding.WHOLE and not self.transposes
 
     @property
+    def sums_for_all(self) -> bool:
+        """Whether every rank gets the whole of a reduction, as in an all-reduce."""
+        return self.reduces and self.after is Holding.WHOLE
+
+    @property
     def rooted(self) -> bool:
+        """Whether one rank, the root, is the only one to give or the only one to get."""
         return Holding.AT_ROOT in (self.before, self.after)
 
     @property
@@ -133,13 +140,13 @@ class Collective:
         return self.after is not Holding.AT_ROOT or rank == root
 
     def input_shape(self, elements: int, ranks: int) -> Shape:
-        """Of one rank's input, for a flat whole array of at least so many elements."""
+        """The shape of one rank's input, for a flat whole array of at least so many elements."""
         if self.gathers:
             return (ceil_div(elements, ranks),)
         return (ranks, ceil_div(elements, ranks)) if self._takes_rows else (elements,)
 
     def output_shape(self, shape: Shape, ranks: int) -> Shape:
-        """Of a rank's result, given that of its input."""
+        """The shape of a rank's result, given the shape of its input."""
         if self._takes_rows and shape[:1] != (ranks,):
             raise InputError(
                 f"{self.label} takes a row for each of the group's {ranks} ranks, "
@@ -174,7 +181,7 @@ class Collective:
 
     def total_traffic(self, inside: np.ndarray, has_root: np.ndarray, ranks: int, groups: int = 1) -> float:
         """What must cross between the parts in all, where each entry is one group's ranks in one part."""
-        if self.reduces and self.after is Holding.WHOLE:
+        if self.sums_for_all:
             # An element that all of p parts give and all want takes 2(p - 1) messages: the gossip problem.
             return 2.0 * (len(inside) - groups)
         return float(max(each.sum() for each in self.cut_traffic(inside, has_root, ranks)))
@@ -203,5 +210,5 @@ _BY_LABEL = {each.label: each for each in COLLECTIVES.values()}
 
 
 def collective_named(name: str | Collective) -> Collective:
-    """Any letter case, with a hyphen, an underscore or nothing between the words."""
+    """The collective of this name, in any letter case, with or without hyphens or underscores."""
     return name if isinstance(name, Collective) else find_named(name, _BY_LABEL, "collective")

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+import topology
 from gcl.bounds.bound import Bound
 from gcl.calls.call import Call
 from gcl.collectives.declarations import ALL_GATHER
@@ -28,19 +29,30 @@ __all__ = ["NEAR_THE_BOUND", "BoundOf", "fastest", "quickest_by_hand"]
 
 NEAR_THE_BOUND = 1.05
 """A time within this factor of the lower bound leaves too little for more searching to gain."""
+_LATENCIES_TO_PIPELINE = 40
+"""How many times its floor on latency an all-reduce's floor on bandwidth must be, on a stock POD of several
+racks, before a schedule is searched for. On each such POD the search loses up to 48, and first wins near 100.
+"""
+
+# Past these, no schedule is searched for.
 _MOST_RANKS = 512
 _MOST_RANKS_IN_AN_ALL_TO_ALL = 256
 _MOST_DEVICES = 4096
-_MOST_RANKS_PINNED, _MOST_LINKS_PINNED = 64, 1024
+# Past these, routes of least latency are not tried.
+_MOST_RANKS_PINNED = 64
+_MOST_LINKS_PINNED = 1024
 
 
 class BoundOf(Protocol):
+    """The planner's `bound`."""
+
     def __call__(self, call: Call, *, searching: bool = True) -> Bound: ...
 
 
 def fastest(call: Call, search: Search, auto: Method, bound: BoundOf) -> Chosen:
-    """`auto` is that rule's choice, which wins any tie."""
-    best, synthesized = quickest_by_hand(call, search, auto), Synthesized().for_size(call.wire_size)
+    """The quickest method that can be found. `auto` is the choice of that rule, and it wins any tie."""
+    best = quickest_by_hand(call, search, auto)
+    synthesized = Synthesized().for_size(call.wire_size)
     if why := _why_not_synthesize(call, search, best, bound):
         search.pass_over(synthesized, why)
     else:
@@ -72,7 +84,10 @@ def _routes_may_be_long(call: Call) -> bool:
 
 
 def _why_not_synthesize(call: Call, search: Search, best: Method, bound: BoundOf) -> str | None:
-    """The cheap tests come first. Adding a slow link to a system makes none of them start to hold."""
+    """The reason not to search for a schedule, if there is one. The cheap tests come first.
+
+    Adding a slow link to a system makes none of them start to hold, so it cannot make the answer worse.
+    """
     most_ranks = _MOST_RANKS_IN_AN_ALL_TO_ALL if call.collective.transposes else _MOST_RANKS
     if call.groups.size > most_ranks or call.system.num_ipus > _MOST_DEVICES:
         return "too slow to search for at this size"
@@ -86,10 +101,24 @@ def _why_not_synthesize(call: Call, search: Search, best: Method, bound: BoundOf
         seconds = search.seconds_by(best) + empty.wait
     except (TooLargeError, OutOfReachError):
         return None
+    if _is_all_reduce_on_stock_racks(call) and (
+        bound(call, searching=False).bandwidth < _LATENCIES_TO_PIPELINE * empty.latency
+    ):
+        return "on this POD it gains only for larger arrays"
     for searching in (False, True):
         if seconds <= NEAR_THE_BOUND * bound(call, searching=searching).seconds:
             return f"this is within {NEAR_THE_BOUND - 1:.0%} of the lower bound"
     return None
+
+
+def _is_all_reduce_on_stock_racks(call: Call) -> bool:
+    """Whether it is among all the IPUs of an unchanged, named POD. The hand-written methods are for those."""
+    system = call.system
+    has_racks = system.ladder is not None and system.ladder.racks > 1
+    has_all_ipus = call.groups.size == system.num_ipus
+    if not (call.collective.sums_for_all and has_racks and has_all_ipus):
+        return False
+    return system.name in topology.system_names() and system == topology.system(system.name)
 
 
 def _phase_by_phase(search: Search, best: TwoLevel) -> TwoLevel:
@@ -103,7 +132,7 @@ def _phase_by_phase(search: Search, best: TwoLevel) -> TwoLevel:
     outer = search.quickest([trial, *(replace(trial, outer=each) for each in outers)]).outer
     best = search.quickest([best, replace(best, outer=outer)])
     within = [TwoLevel.of(each, best.outer) for each in search.phase_candidates(collective, rack)]
-    if collective.reduces and not (collective.sharded or collective.rooted):
+    if collective.sums_for_all:
         within += [replace(each, shares=False) for each in within if each.shares]
     best = search.quickest([best, *within])
 

@@ -26,6 +26,7 @@ from gcl.schedules.sums import ReductionOrder
 from gcl.schedules.verify import check_provable, verify
 from gcl.timing.costs import Costs, costs_of
 from gcl.timing.timing import Timing, quickest_protocol
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.limits import TooLargeError
 
 __all__ = ["PLANNER", "Planner"]
@@ -185,7 +186,8 @@ class Planner:
     def _synthesis(
         self, recipe: Recipe, method: Synthesized, progress: Callable[[str], None] | None
     ) -> Schedule:
-        from gcl.synthesis.synthesizer import synthesized  # It brings in scipy and numba.
+        with without_garbage_collection():  # This import brings in scipy and numba.
+            from gcl.synthesis.synthesizer import synthesized
 
         question = recipe.collective, recipe.membership, recipe.root, method
         return self.cache.get(("synthesis", *question), partial(synthesized, *question, progress))

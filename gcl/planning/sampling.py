@@ -32,6 +32,8 @@ def sample_of(schedule: Schedule) -> Schedule | None:
 
 
 def _first_transfers(flow: Flow) -> Flow:
+    if flow.all_pairs_of:  # An outline whose transfers mean something only as a whole.
+        return flow
     kept = slice(ceil_div(len(flow.senders), _ONE_IN))
     return replace(
         flow,

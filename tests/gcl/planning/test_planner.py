@@ -7,6 +7,7 @@ import pytest
 
 import gcl
 import topology
+from gcl.methods.direct import Direct
 from gcl.planning.planner import Planner
 
 
@@ -83,3 +84,24 @@ def test_fastest_is_no_slower_than_a_direct_all_to_all_on_a_large_dragonfly():
     system = topology.dragonfly(groups=33, routers_per_group=8, devices_per_router=2)
     fastest, direct = (gcl.predict("all_to_all", "1GiB", system, method=m) for m in ("fastest", "broadcast"))
     assert fastest.seconds <= direct.seconds
+
+
+def test_the_cache_counts_the_sizes_of_uneven_shards_that_it_keeps():
+    planner, call = Planner(), gcl.Call.of("all_to_all", system=topology.cluster("dgx-a100", 8)).by(Direct())
+    planner.time(call.with_counts(np.full((64, 64), 1000)))
+    before = planner.cache.nbytes
+    planner.time(call.with_counts(np.full((64, 64), 1001)))
+    assert planner.cache.nbytes - before > 64 * 64 * 32
+
+
+def test_a_bad_argument_is_refused_even_after_an_equal_good_one():
+    gcl.prepare("broadcast", (((4,), "float32"),), 4, root=1)
+    with pytest.raises(gcl.InputError, match=r"root 1\.0"):
+        gcl.prepare("broadcast", (((4,), "float32"),), 4, root=1.0)
+
+
+def test_a_system_file_that_changes_is_read_again(tmp_path):
+    path = tmp_path / "mine.toml"
+    for preset, ipus in (("pod4", 4), ("pod16", 16)):
+        path.write_text(f'version = 1\npreset = "{preset}"\n')
+        assert gcl.predict("all_reduce", 64, str(path)).replicas == ipus
