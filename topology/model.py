@@ -148,7 +148,7 @@ class System(Interconnect):
         return replace(self, failed_links=tuple(sorted(failed))).checked_whole() if failed else self
 
     def with_late(self, ipu: int | str, seconds: float | str) -> "System":
-        """Have one device, given by number or name, join every collective so many seconds late."""
+        """Have one device, by number or name, join every collective and start every send so much later."""
         if (node := self.node(ipu)) >= self.num_ipus:
             raise InputError(
                 f"only {self.wiring.word}s can be late, and {self.wiring.node_name(node)} is not one"
