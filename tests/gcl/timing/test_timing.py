@@ -99,3 +99,10 @@ def test_the_ring_turns_to_miss_a_failed_link(link):
     timing = gcl.predict("all_reduce", "64MiB", broken)
     assert not timing.link_bytes[broken.links.failed].any()
     assert timing.seconds == pytest.approx(gcl.predict("all_reduce", "64MiB", "pod64").seconds)
+
+
+def test_a_reduce_on_thousands_of_ranks_in_unevenly_filled_racks_takes_a_tree():
+    timing = gcl.predict("reduce", "64MiB", topology.pod(racks=33), replicas=2050)
+    assert timing.algorithm.name == "tree"
+    direct = gcl.predict("reduce", "64MiB", timing.system, replicas=2050, method="broadcast")
+    assert timing.seconds < direct.seconds / 10
