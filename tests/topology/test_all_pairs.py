@@ -68,7 +68,8 @@ def test_whole_lines_of_a_grid(kind, size):
         check_against_every_pair(grid.with_slow_link_id(link, 0.1), lines[1:])
 
 
-def test_pairs_are_not_counted_on_part_of_a_ring_or_round_a_failed_link():
+def test_pairs_are_not_counted_on_part_of_a_ring_through_relays_or_round_a_failed_link():
     assert not topology.ring(8).counts_pairs_among(range(7))
+    assert not topology.pod(racks=3).counts_pairs_among([0, 65, 130])  # These need relays.
     broken = topology.dragonfly(3, 3, 2).with_failed_link("router 0", "router 1")
     assert not broken.counts_pairs_among(range(18))

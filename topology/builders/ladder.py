@@ -60,7 +60,8 @@ class Ladder(Wiring):
         return block_levels(self.num_devices, [rack, ("POD", joined, self.num_devices)])
 
     def is_tree_among(self, devices: np.ndarray) -> bool:
-        return self.gateways == "switched" and len(np.unique(devices // self.domain_size)) == len(devices)
+        """Only counterparts, which have the same place in their racks, reach each other with no relay."""
+        return self.gateways == "switched" and bool(np.ptp(devices % self.domain_size) == 0)
 
     def summary(self) -> str:
         ladder = f"{'a closed' if self.torus else 'an open'} ladder of {self.domain_size} IPUs"

@@ -178,6 +178,7 @@ def test_auto_uses_every_nic_of_a_graph_whatever_its_numbering():
         (topology.dragonfly(5, 3, 7, global_links=2, global_latency=2e-6), "direct", 1e-9),
         (topology.dragonfly(4, 5, 3, global_bandwidth=9e9), "by_level(pieces=4)", 1e-9),
         (topology.torus([6, 5, 4]).with_slow_link(7, 8, 0.5), "by_dimension", 1e-9),
+        (topology.pod(racks=5, ipus_per_rack=12, routing="sliding-window"), "broadcast/direct", 1e-9),
         (topology.ring(33), "drop_off", 1e-9),
         (topology.pod(racks=5), "auto", 0.002),
     ],
