@@ -1,9 +1,10 @@
 from .bounds import Bound, lower_bound
 from .comparisons import Comparison, Crossover, compare
 from .explanation import Explanation, explain
-from .pictures import heat_map, write_graphs, write_report
+from .pictures import heat_map, write_graphs
+from .report import write_report
 from .sweeps import Sweep, sizes_between, sweep
-from .traces import spans, timeline, write_trace
+from .traces import timeline, write_trace
 
 __all__ = [
     "Bound",
@@ -16,7 +17,6 @@ __all__ = [
     "heat_map",
     "lower_bound",
     "sizes_between",
-    "spans",
     "sweep",
     "timeline",
     "write_graphs",

@@ -1,27 +1,24 @@
 """What each method and number format does to an all-reduce, measured against the exact sum."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gcl.analysis.exact_sums import ExactSums
 from gcl.analysis.precisions import Precision
+from gcl.analysis.rounding_study import AccuracyRow, Difference, RoundingStudy
 from gcl.analysis.samples import drawn_inputs
 from gcl.calls.call import Call
 from gcl.calls.operands import as_array
-from gcl.calls.options import MethodLike, Settings, settings_from
+from gcl.calls.options import MethodLike, settings_from
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
 from gcl.methods import methods_for
 from gcl.methods.registry import split_outside_brackets
 from gcl.performing import Arrays
-from gcl.planning.planner import PLANNER
-from gcl.timing.timing import Timing
 from gcl.wires import WireLike
 from gclsim_core.errors import InputError
 from gclsim_core.tables import Displayed, Table
@@ -29,44 +26,14 @@ from gclsim_core.units import ceil_div, format_seconds, parse_size
 from poplar_core.numbers import widen
 from poplar_core.options import Options
 
-__all__ = ["DEFAULT_FORMATS", "DEFAULT_SIZE", "Accuracy", "AccuracyRow", "Difference", "accuracy"]
+__all__ = ["DEFAULT_FORMATS", "DEFAULT_SIZE", "Accuracy", "accuracy"]
 
 DEFAULT_FORMATS = (
     *("float32", "half", "bfloat16", "f143", "f152"),
     *("f143(seed=0)", "f143(block=tensor)", "f143(block=none)", "int8"),
 )
-DEFAULT_REPLICAS, DEFAULT_SIZE = 16, "64KiB"
-
-
-@dataclass(frozen=True)
-class AccuracyRow:
-    """One method in one format. The errors are over the results that did not become NaN or infinite."""
-
-    format: str
-    method: str
-    median_ulps: float
-    max_ulps: float
-    relative_error: float
-    """The norm of the error over the norm of the exact result."""
-    bias: float
-    """How much too large the results' magnitudes are on average, as a share of the exact ones."""
-    input_error: float
-    """The relative error of an exact sum of the inputs in the tensor's type, which no method can mend."""
-    overflows: int
-    flushes: int
-    """Results that are zero although the exact one is not."""
-    flushed_inputs: int
-    differing: int
-    """Results that are not those of the format's first method."""
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Difference:
-    format: str
-    first: str
-    second: str
-    elements: int
+DEFAULT_REPLICAS = 16
+DEFAULT_SIZE = "64KiB"
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,20 +52,42 @@ class Accuracy(Displayed):
     """For every pair of methods in every format."""
 
     def tables(self) -> Sequence[Table]:
-        """Best first: those that never overflow, by their relative error, which flushing to zero raises."""
-        ranked = sorted(self.rows, key=lambda row: (row.overflows, row.relative_error))
-        cells = [
-            [getattr(row, field) for field in _COLUMNS] + [format_seconds(row.seconds)] for row in ranked
-        ]
+        """The `ranking`. Where that is long, only each format's most and least accurate method."""
+        by_format: dict[str, list[AccuracyRow]] = {}
+        for row in sorted(self.rows, key=_rank):
+            by_format.setdefault(row.format, []).append(row)
+        if len(by_format) == 1 or len(self.rows) <= _MOST_ROWS:
+            return [self.ranking()]
+        shown = []
+        for best, *others in by_format.values():
+            shown += [best, *others[-1:]]
+        return [self._table(shown)]
+
+    def ranking(self) -> Table:
+        """Every row, with the fewest overflows first, and among those the least relative error."""
+        return self._table(sorted(self.rows, key=_rank))
+
+    def _table(self, rows: Sequence[AccuracyRow]) -> Table:
+        cells = [[*(getattr(row, field) for field in _COLUMNS), format_seconds(row.seconds)] for row in rows]
         title = (
             f"All-reduce ({self.op}) on {self.replicas} replicas of {self.system}: {self.elements:,} results"
         )
         note = f"Errors are against the exact result; 'differing' is against {self.rows[0].method}."
         if self.ignored:
             note += f" {self.ignored:,} results with NaN or infinite inputs are left out."
-        return [Table([*_COLUMNS.values(), "simulated time"], cells, title, note)]
+        if len(rows) < len(self.rows):
+            note += (
+                f"\nOf {len(self.rows):,} rows, these are each format's most and least accurate method. "
+                "Ask for one format to see every method."
+            )
+        return Table([*_COLUMNS.values(), "simulated time"], cells, title, note)
 
 
+def _rank(row: AccuracyRow) -> tuple[int, float]:
+    return row.overflows, row.relative_error
+
+
+_MOST_ROWS = 40
 _COLUMNS = {
     "format": "format",
     "method": "method",
@@ -148,8 +137,9 @@ def accuracy(
     scale
         Multiplies the data first, as loss scaling does.
     replicas, size, distribution, seed
-        Of drawn data. Unless given, 16 replicas (or all of `system`) get 64 KiB of float32 each, from a
-        "normal" distribution with seed 0. The others are "uniform" and "lognormal".
+        These describe the data that is drawn. Unless given, 16 replicas (or all of `system`) get
+        64 KiB of float32 each, from a "normal" distribution with seed 0. The other distributions are
+        "uniform" and "lognormal".
     wire, accumulator
         For the formats that name none of their own.
     system, ipus_per_replica, group, options
@@ -157,7 +147,8 @@ def accuracy(
 
     Returns
     -------
-    The `rows`, by format and then by method. It prints as a table, with the most accurate first.
+    The `rows`, by format and then by method. It prints as a table, with the most accurate first. A long
+    table is cut to two methods for each format, and `ranking()` has them all.
 
     Raises
     ------
@@ -199,7 +190,7 @@ def accuracy(
         data = drawn_inputs(call.placement.replicas, elements, distribution or "normal", seed or 0)
     with np.errstate(all="ignore"):
         finest = max(each.dtype.itemsize for each in precisions)
-        study = _Study(_scaled(data, scale, in_place=arrays is None), call, finest)
+        study = RoundingStudy(_scaled(data, scale, in_place=arrays is None), call, finest)
         found = [study.measure(precision, settings, optional=methods is None) for precision in precisions]
     return Accuracy(
         call.system.name,
@@ -212,63 +203,6 @@ def accuracy(
     )
 
 
-class _Study:
-    """One set of inputs and their exact result."""
-
-    def __init__(self, data: np.ndarray, call: Call, itemsize: int) -> None:
-        self.data, self.call, self.nanoo = data, call, call.settings.nanoo is not False
-        mean = call.op is CollectiveOperator.MEAN
-        self.exact = ExactSums(data, call.groups.members, mean, beyond_float64=itemsize >= 8)
-
-    def measure(
-        self, precision: Precision, methods: Sequence[Settings], optional: bool
-    ) -> tuple[list[AccuracyRow], list[Difference]]:
-        """With `optional`, a method that cannot run here is left out."""
-        inputs = precision.cast(self.data, self.nanoo)
-        input_error = self.exact.error_of_summing(inputs)
-        flushed_inputs = int(np.count_nonzero(self.data)) - sum(map(_count_nonzero, inputs))
-        call = replace(self.call, wire=precision.wire, accumulator=precision.accumulator)
-        call = call.with_tensors([(inputs.shape[1:], inputs.dtype)])
-        rows: list[AccuracyRow] = []
-        results: list[np.ndarray] = []
-        for settings in methods:
-            try:
-                values, timing = _all_reduce(replace(call, settings=settings), inputs)
-            except InputError:
-                if optional and (rows or settings is not methods[-1]):
-                    continue
-                raise
-            marked = values
-            if not self.nanoo:  # Clamping hides an overflow, so a second run marks it with NaN.
-                marking = replace(call, settings=replace(settings, nanoo=True))
-                marked, _ = _all_reduce(marking, precision.cast(self.data, nanoo=True))
-            # Methods often agree, and then share one array.
-            results.append(next((each for each in results if _same_bits(each, values)), values))
-            rule = settings.method
-            rows.append(
-                AccuracyRow(
-                    format=str(precision),
-                    method=f"{rule} ({timing.method})" if isinstance(rule, str) else timing.method,
-                    **self.exact.errors_of(values, marked, precision.ulp)._asdict(),
-                    input_error=input_error,
-                    flushed_inputs=flushed_inputs,
-                    differing=_differing(results[-1], results[0]),
-                    seconds=timing.seconds,
-                )
-            )
-        pairs = combinations(zip(rows, results, strict=True), 2)
-        return rows, [Difference(a.format, a.method, b.method, _differing(x, y)) for (a, x), (b, y) in pairs]
-
-
-def _all_reduce(call: Call, inputs: np.ndarray) -> tuple[np.ndarray, Timing]:
-    """A row for each group. All its members get the same, so only the first is given an output."""
-    prepared, firsts = PLANNER.prepare(call), call.groups.members[:, 0].tolist()
-    results = np.empty((len(firsts), inputs.shape[1]), inputs.dtype)
-    outputs = dict(zip(firsts, results, strict=True))
-    prepared.operation.moves[0].perform(list(inputs), [outputs.get(each) for each in range(len(inputs))])
-    return results, prepared.timing
-
-
 def _scaled(data: np.ndarray, scale: float, in_place: bool) -> np.ndarray:
     if scale == 1:
         return data
@@ -277,21 +211,6 @@ def _scaled(data: np.ndarray, scale: float, in_place: bool) -> np.ndarray:
     if np.count_nonzero(np.isfinite(scaled)) < finite:
         raise InputError(f"a scale of {scale:g} takes the data past the range of {scaled.dtype}")
     return scaled
-
-
-def _count_nonzero(row: np.ndarray) -> int:
-    return int(np.count_nonzero(widen(row)))
-
-
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
-
-
-def _differing(a: np.ndarray, b: np.ndarray) -> int:
-    if a is b:
-        return 0
-    a, b = widen(a), widen(b)
-    return int(np.count_nonzero((a != b) & ((a == a) | (b == b))))
 
 
 def _listed(what: str, given: Any) -> list[Any]:

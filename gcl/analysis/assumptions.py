@@ -16,7 +16,6 @@ __all__ = [
     "assumed_range",
     "assumption_tables",
     "assumptions_of",
-    "beyond_fit",
     "quick_to_time",
 ]
 
@@ -28,6 +27,8 @@ _LESS_IS_BETTER = ("s", ": 1")  # The units of a time and of an oversubscription
 
 @dataclass(frozen=True)
 class Assumption:
+    """A parameter that nobody has measured, and how far it could move the answer."""
+
     parameter: Parameter
     seconds: tuple[float, float] | None
     """The least and the most that the collective takes over its range. None if it was not tried alone."""
@@ -45,11 +46,11 @@ def quick_to_time(timing: Timing) -> bool:
 
 
 def assumptions_of(timing: Timing) -> tuple[Assumption, ...]:
-    """Those that the time leans on, the weightiest first, and then each way in which it goes beyond a fit."""
+    """The assumed parameters that move the time, most first, and then each way that it goes beyond a fit."""
     premises = (
         Parameter.exact(name, 1.0, "flag", text, "assumed") for name, text in beyond_fit(timing).items()
     )
-    return (*_leaned_on(timing), *(Assumption(premise, None) for premise in premises))
+    return (*_moving_parameters(timing), *(Assumption(premise, None) for premise in premises))
 
 
 def beyond_fit(timing: Timing) -> dict[str, str]:
@@ -57,11 +58,12 @@ def beyond_fit(timing: Timing) -> dict[str, str]:
     call, fit = timing.call, timing.system.fit
     if fit is None or not timing.steps:
         return {}
-    label, footprint, run = call.collective.label, Footprint.of(call), measured_run(call)
+    footprint = Footprint.of(call)
+    run = measured_run(call)
     same = [each for each in fit.runs if each.collective == call.collective.name]
     beyond = {}
     if not same:
-        beyond["fitted_collectives"] = f"it was fitted to {fit}, and no log has {label}"
+        beyond["fitted_collectives"] = f"it was fitted to {fit}, and no log has {call.collective.label}"
     nearest = [run] if run else same or fit.runs
     lies = footprint.ranks, footprint.per_node, footprint.groups
     if all((each.ranks, each.per_node, each.groups) != lies for each in nearest) or (same and not run):
@@ -92,7 +94,7 @@ def assumed_range(timing: Timing) -> tuple[float, float]:
 def assumption_tables(
     timing: Timing, assumptions: Sequence[Assumption], whole: tuple[float, float]
 ) -> list[Table]:
-    """`whole` is the range with all of them at once."""
+    """The parameters and the premises as tables. `whole` is the range with all parameters moved at once."""
 
     def between(ends: tuple[float, float], unit: str) -> str:
         return " to ".join(format_quantity(end, unit) for end in ends)
@@ -106,7 +108,8 @@ def assumption_tables(
             rows.append((parameter.name, format_quantity(parameter.value, unit), could_be, time))
     if rows:
         rows.append(("all at once", "", "", between(whole, "s")))
-    system, note = timing.system, ""
+    system = timing.system
+    note = ""
     if system.ladder and timing.link_bytes[system.links.kind == "gw-link"].any():
         note = "No measurement across racks is public, so that part rests on datasheet rates."
     premises = [[each.parameter.meaning] for each in assumptions if each.is_premise]
@@ -125,24 +128,24 @@ def _by_the_fitted_choice(timing: Timing) -> bool:
 
 
 def _assumed(timing: Timing) -> list[Parameter]:
-    """A time that a log measured stands whatever the parameters that the log left unsettled."""
+    """The system's assumed parameters. There are none for a call that its logs measured."""
     if timing.system.fit and not beyond_fit(timing):
         return []
     return [parameter for parameter in timing.system.parameters.values() if parameter.status == "assumed"]
 
 
-def _leaned_on(timing: Timing) -> tuple[Assumption, ...]:
+def _moving_parameters(timing: Timing) -> tuple[Assumption, ...]:
     assumed = _assumed(timing)
     if not quick_to_time(timing):
         return tuple(Assumption(parameter, None) for parameter in assumed)
     ranges = {parameter: _time_range(timing, [parameter]) for parameter in assumed}
     spread = {parameter: high - low for parameter, (low, high) in ranges.items()}
-    leaned_on = [parameter for parameter in assumed if spread[parameter] > 1e-9 * timing.seconds]
-    return tuple(Assumption(each, ranges[each]) for each in sorted(leaned_on, key=lambda each: -spread[each]))
+    moving = [parameter for parameter in assumed if spread[parameter] > 1e-9 * timing.seconds]
+    return tuple(Assumption(each, ranges[each]) for each in sorted(moving, key=lambda each: -spread[each]))
 
 
 def _time_range(timing: Timing, parameters: Sequence[Parameter]) -> tuple[float, float]:
-    """With all of these at their best, and all at their worst."""
+    """The seconds with all of these at their best, and with all at their worst."""
     best = {each.name: each.low if each.unit in _LESS_IS_BETTER else each.high for each in parameters}
     worst = {each.name: each.high if each.unit in _LESS_IS_BETTER else each.low for each in parameters}
     times = timing.seconds, _seconds_with(timing, best), _seconds_with(timing, worst)

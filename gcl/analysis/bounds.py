@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from gcl.bounds.bound import Bound
-from gcl.calls.call import Call
 from gcl.calls.options import MethodLike
-from gcl.collectives.declarations import (
-    Collective,
-)
+from gcl.collectives.declarations import Collective
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
 from gcl.groups.placement import SystemLike
@@ -18,7 +15,7 @@ from gcl.prediction import Size, sized_call
 from gcl.wires import WireLike
 from poplar_core.options import Options
 
-__all__ = ["Bound", "bound_for", "lower_bound"]
+__all__ = ["Bound", "lower_bound"]
 
 
 def lower_bound(
@@ -52,8 +49,4 @@ def lower_bound(
     >>> bound.seconds < gcl.predict("all_gather", "64MiB", "pod16", method="fastest").seconds
     True
     """
-    return bound_for(sized_call(**locals()))
-
-
-def bound_for(call: Call) -> Bound:
-    return PLANNER.bound(call)
+    return PLANNER.bound(sized_call(**locals()))

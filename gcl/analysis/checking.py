@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gcl.analysis.margins import Margins, columns_of
-from gcl.analysis.reference import exact_reduction, results_of_group, stacked
-from gcl.analysis.replay import replay_copies, replay_sums
+from gcl.analysis.reference import exact_reduction, results_of_group, same_values, stacked
+from gcl.analysis.replay import marking_overflows, replay_copies, replay_sums
 from gcl.calls.call import Call
 from gcl.calls.operands import as_array
 from gcl.calls.options import MethodLike, method_from
@@ -34,7 +34,7 @@ from poplar_core.options import Options
 __all__ = ["InconclusiveWarning", "Verdict", "check_results", "count_wrong"]
 
 SAME_ORDER = 0.1
-"""Coarse results that differ from a method's in at most this share of elements came by that method."""
+"""Results that differ from a method's in at most this share of elements are taken to be that method's."""
 
 
 class InconclusiveWarning(UserWarning):
@@ -43,15 +43,15 @@ class InconclusiveWarning(UserWarning):
 
 @dataclass
 class Verdict:
-    """Counts are of elements, over the results of all replicas."""
+    """What a check found. The counts are of elements, over the results of all replicas."""
 
     elements: int = 0
     differing: int = 0
-    """From the replay, in their bits."""
+    """Those whose bits differ from the replay's."""
     overflows: int = 0
-    """Of the others, those that an overflow reached, as it does in the replay."""
+    """Those that match the replay, but overflowed in both."""
     flushes: int = 0
-    """Of the others, those that are zero although the exact result is not."""
+    """Those that match the replay, but are zero although the exact result is not."""
     informative: int = 0
     """Those for which the replay gives neither zero nor NaN."""
     doubt: str | None = None
@@ -63,7 +63,7 @@ class Verdict:
         return self.differing + self.overflows + (0 if self.informative else self.flushes)
 
 
-class _Due(NamedTuple):
+class _Expected(NamedTuple):
     """What a result should be, and where that has overflowed or been flushed to zero."""
 
     values: np.ndarray
@@ -148,7 +148,9 @@ def count_wrong(
 
 
 def _count_in_any_order(call: Call, inputs: np.ndarray, outputs: Any, results: dict[int, np.ndarray]) -> int:
-    margins, padding = Margins(call), 0
+    """Judge floats by their distance from the exact result, or failing that, by the method that fits."""
+    margins = Margins(call)
+    padding = 0
     for given, found in _by_group(call, inputs, results):
         versions, stray = _whole_results(call, found)
         margins.add(_flat(given), versions)
@@ -252,20 +254,20 @@ def _orders(call: Call, group: int) -> list[ReductionOrder]:
     return [each.orders[group] for each in (move.reductions if isinstance(move, ReductionByRank) else [move])]
 
 
-def _replayed(call: Call, order: ReductionOrder, inputs: np.ndarray) -> _Due:
+def _replayed(call: Call, order: ReductionOrder, inputs: np.ndarray) -> _Expected:
     assert call.op
     values = marked = replay_sums(call, order, inputs)
     if call.settings.nanoo is False:
-        marked = replay_sums(_with_nanoo(call), order, inputs)
+        marked = replay_sums(marking_overflows(call), order, inputs)
     overflowed, flushed = np.empty((2, len(values)), bool)
     for columns in columns_of(inputs):
         exact = exact_reduction(widen(inputs[:, columns]), call.op)
         overflowed[columns], flushed[columns] = _losses(exact, values[columns], marked[columns])
-    return _Due(values, overflowed, flushed)
+    return _Expected(values, overflowed, flushed)
 
 
-def _copied_or_exact(call: Call, inputs: np.ndarray) -> Iterator[_Due]:
-    """For each rank that gets a result."""
+def _copied_or_exact(call: Call, inputs: np.ndarray) -> Iterator[_Expected]:
+    """What is due to each rank that gets a result, where the order of the sums does not matter."""
 
     def results(values: np.ndarray) -> np.ndarray:
         return results_of_group(call.collective, values, call.op or Op.ADD, call.root)
@@ -273,18 +275,13 @@ def _copied_or_exact(call: Call, inputs: np.ndarray) -> Iterator[_Due]:
     if call.wire is None or call.op:
         for exact in results(inputs):
             nowhere = np.broadcast_to(False, np.size(exact))
-            yield _Due(np.ravel(exact), nowhere, nowhere)
+            yield _Expected(np.ravel(exact), nowhere, nowhere)
         return
     values = marked = replay_copies(call, inputs)
     if call.settings.nanoo is False:
-        marked = replay_copies(_with_nanoo(call), inputs)
+        marked = replay_copies(marking_overflows(call), inputs)
     for due in zip(*map(results, (values, *_losses(inputs, values, marked))), strict=True):
-        yield _Due(*map(np.ravel, due))
-
-
-def _with_nanoo(call: Call) -> Call:
-    """Clamping hides an overflow, so a second replay marks it with NaN."""
-    return replace(call, settings=replace(call.settings, nanoo=True))
+        yield _Expected(*map(np.ravel, due))
 
 
 def _losses(exact: np.ndarray, values: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -294,7 +291,7 @@ def _losses(exact: np.ndarray, values: np.ndarray, marked: np.ndarray) -> tuple[
         return finite & ~np.isfinite(marked), finite & (exact != 0) & (values == 0)
 
 
-def _compare(verdict: Verdict, versions: list[np.ndarray], due: _Due, by_value: bool) -> None:
+def _compare(verdict: Verdict, versions: list[np.ndarray], due: _Expected, by_value: bool) -> None:
     """`by_value` lets the sign of a zero and the payload of a NaN differ, as those are not modelled."""
     for columns in columns_of(due.values[None]):
         values, overflowed, flushed = (each[columns] for each in due)
@@ -302,17 +299,12 @@ def _compare(verdict: Verdict, versions: list[np.ndarray], due: _Due, by_value: 
         verdict.informative += len(versions) * int(np.count_nonzero((wide != 0) & (wide == wide)))
         for found in (version[columns] for version in versions):
             if found.dtype != values.dtype:  # As a list of numbers is.
-                same = _same_value(found, values)
+                same = same_values(found, values)
             else:
                 bits = f"u{values.itemsize}"
                 same = found.view(bits) == values.view(bits)
                 if by_value and not same.all():
-                    same = _same_value(found, values)
+                    same = same_values(found, values)
             verdict.differing += same.size - int(np.count_nonzero(same))
             verdict.overflows += int(np.count_nonzero(same & overflowed))
             verdict.flushes += int(np.count_nonzero(same & flushed))
-
-
-def _same_value(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = widen(a), widen(b)
-    return (a == b) | ((a != a) & (b != b))

@@ -66,15 +66,14 @@ class Comparison(Displayed):
         """The quickest at each size. In a tie, the one that led before stays, or else the first listed."""
         leaders: list[str] = []
         for column in range(len(self.sizes)):
-            seconds = {name: timings[column].seconds for name, timings in self.timings.items()}
-            tied = [name for name in seconds if seconds[name] <= min(seconds.values()) * _TIE]
+            tied = self._quickest(self.timings, column)
             stays = leaders and leaders[-1] in tied and leaders[-1] not in _CHOOSERS
             leaders.append(leaders[-1] if stays else tied[0])
         return tuple(leaders)
 
     @cached_property
     def crossovers(self) -> tuple[Crossover, ...]:
-        """Found by bisection between the listed sizes, to a part in a thousand."""
+        """Where the lead changes. Each is found by bisection between two sizes, to a part in a thousand."""
         found = []
         for (low, below), (high, above) in pairwise(zip(self.sizes, self.leaders, strict=True)):
             while below != above and high > max(low * _CROSSOVER_PRECISION, low + 1):
@@ -84,6 +83,12 @@ class Comparison(Displayed):
             if below != above:
                 found.append(Crossover(high, below, above))
         return tuple(found)
+
+    def _quickest(self, names: Iterable[str], column: int) -> list[str]:
+        """Those that tie for the least time at one size. Times that differ by rounding alone are a tie."""
+        seconds = {name: self.timings[name][column].seconds for name in names}
+        least = min(seconds.values(), default=0.0)
+        return [name for name in seconds if seconds[name] <= least * _TIE]
 
     def _seconds(self, name: str, size: int) -> float:
         call = self.timings[name][0].call
@@ -131,12 +136,10 @@ class Comparison(Displayed):
         choosers = [name for name in reversed(_CHOOSERS) if name in self.timings]
         rows = []
         for column, size in enumerate(self.sizes):
-            at_size = {name: timings[column] for name, timings in self.timings.items()}
-            # Times that differ by rounding alone are a tie, which goes to the first listed.
-            ranked = sorted(self._methods, key=lambda name: float(f"{at_size[name].seconds:.9e}"))
             cells = [format_size(size)]
-            for name in [*ranked[:1], *choosers]:
-                cells += [at_size[name].method, format_seconds(at_size[name].seconds)]
+            for name in [*self._quickest(self._methods, column)[:1], *choosers]:
+                timing = self.timings[name][column]
+                cells += [timing.method, format_seconds(timing.seconds)]
             rows.append(cells)
         headings = ["quickest method"] if self._methods else []
         headings += [f"{name} chose" for name in choosers]
@@ -208,15 +211,13 @@ def compare(
     if sizes is None:
         sizes = sizes_between("1KiB", "256MiB", factor=4)
     ordered = tuple(sorted(set(map(parse_size, [sizes] if isinstance(sizes, int | str) else sizes))))
-    places, asked = (
-        list(given) if isinstance(given, list | tuple) else [given] for given in (systems, methods)
-    )
-    if not (ordered and places and asked):
+    all_systems, named_methods = _as_list(systems), _as_list(methods)
+    if not (ordered and all_systems and named_methods):
         raise InputError("a comparison needs at least one size, one system and one method")
-    everything = methods is None and len(places) == 1
-    ways: list[Any] = [*methods_for(kind), *_CHOOSERS] if everything else asked
+    everything = methods is None and len(all_systems) == 1
+    all_methods = [*methods_for(kind), *_CHOOSERS] if everything else named_methods
     contenders, too_slow = [], {}
-    for system, method in product(places, ways):
+    for system, method in product(all_systems, all_methods):
         call = Call.of(
             kind,
             system=system,
@@ -235,8 +236,12 @@ def compare(
             too_slow[method] = f"{TOO_SLOW}, unless it is named"
         else:
             contenders.append(Contender(call, method, optional=everything and method != "auto"))
-    comparison = compare_calls(contenders, ordered, name_systems=len(places) > 1)
+    comparison = compare_calls(contenders, ordered, name_systems=len(all_systems) > 1)
     return replace(comparison, left_out={**comparison.left_out, **too_slow})
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _is_too_slow(call: Call, method: type[Method]) -> bool:

@@ -15,7 +15,7 @@ WINDOW = 2**16
 
 
 class RoundingErrors(NamedTuple):
-    """As in `AccuracyRow`."""
+    """The fields of an `AccuracyRow` that come from the results alone."""
 
     median_ulps: float
     max_ulps: float
@@ -26,10 +26,15 @@ class RoundingErrors(NamedTuple):
 
 
 class ExactSums:
-    """A row for each group. To judge float64 itself, what float64 loses is kept beside the `values`."""
+    """The exact sums or means of some data, as `values`, with a row for each group of `members`.
+
+    With `beyond_float64` it also keeps what float64 rounds away, so that float64 results can be judged.
+    """
 
     def __init__(self, data: np.ndarray, members: np.ndarray, mean: bool, beyond_float64: bool) -> None:
-        self._members, self._mean = members, mean
+        self._members = members
+        self._mean = mean
+        self._beyond_float64 = beyond_float64
         self.values = np.empty((len(members), data.shape[1]))
         self._lost = np.empty_like(self.values) if beyond_float64 else np.broadcast_to(0.0, self.values.shape)
         self.ignored = 0
@@ -45,14 +50,16 @@ class ExactSums:
         norms = _Norms()
         for window in self._windows():
             values, lost = self._sum(data[window])
-            norms.add(*self._errors(window, values, lost if self._lost.flags.writeable else 0)[1:])
+            _, errors, exact = self._errors(window, values, lost if self._beyond_float64 else 0)
+            norms.add(errors, exact)
         return norms.relative_error
 
     def errors_of(
         self, results: np.ndarray, marked: np.ndarray, ulp: Callable[[np.ndarray], np.ndarray]
     ) -> RoundingErrors:
-        """`marked` is the same with NaN wherever an overflow was clamped."""
-        norms, ulps = _Norms(), np.empty(results.size, np.float32)
+        """`marked` is `results` with NaN for each overflow. `ulp` gives the gap between floats at a value."""
+        norms = _Norms()
+        ulps = np.empty(results.size, np.float32)
         overflows = flushes = 0
         for window in self._windows():
             exact, values = self.values[window], widen(results[window])
@@ -93,6 +100,8 @@ class ExactSums:
 
 
 class _Norms:
+    """Running totals of errors and of the exact values that they belong to."""
+
     def __init__(self) -> None:
         self.count = 0
         self._error = self._exact = self._excess = self._magnitudes = 0.0

@@ -14,10 +14,11 @@ from gcl.analysis.assumptions import (
     assumptions_of,
     quick_to_time,
 )
-from gcl.analysis.bounds import Bound, bound_for
+from gcl.bounds.bound import Bound
 from gcl.calls.call import Call
 from gcl.collectives.operators import CollectiveOperator
 from gcl.methods.custom import CustomSchedule
+from gcl.planning.planner import PLANNER
 from gcl.timing.timing import Timing
 from gclsim_core.tables import Displayed, Table
 from gclsim_core.units import counted, format_rate, format_seconds, format_size
@@ -39,11 +40,13 @@ PARTS = ("latency", "bandwidth", "overhead", "reduction", "casts")
 """What a step spends its time on."""
 
 _MOST_ROWS = 24
-_MOST_SUSPECTS = 16
+_MOST_SUSPECTS = 16  # The busiest links, which are slowed one at a time to see which holds a step up.
 
 
 @dataclass(frozen=True)
 class Bottleneck:
+    """The link that limits a collective, with the bytes that it carries."""
+
     link: int
     """Its id in `system.links`."""
     name: str
@@ -51,7 +54,7 @@ class Bottleneck:
     target: int
     bytes: float
     seconds: float
-    """For which those bytes keep it busy."""
+    """How long those bytes keep it busy."""
     ties: int
     """How many other links are busy for just as long."""
 
@@ -85,9 +88,7 @@ def parts_of(timing: Timing) -> tuple[str, ...]:
 def changes_of(call: Call) -> dict[str, str]:
     """Whatever else shaped the answer, besides the system, the size and the method, to be shown with it."""
     changes = {
-        "operator": call.op.name.lower()
-        if call.op not in (None, CollectiveOperator.ADD) and call.op
-        else None,
+        "operator": None if call.op is None or call.op is CollectiveOperator.ADD else call.op.name.lower(),
         "root": call.root or None,
         "wire": call.wire,
         "accumulator": call.accumulator,
@@ -126,7 +127,7 @@ class Explanation(Displayed):
 
     @cached_property
     def parts(self) -> dict[str, float]:
-        """Seconds that add up to the whole."""
+        """The seconds spent on waiting and on each part of the steps. They add up to the whole."""
         spent = {part: sum(getattr(phase, part) for phase in self.timing.phases) for part in PARTS}
         return {"wait": self.timing.wait, **spent}
 
@@ -151,10 +152,12 @@ class Explanation(Displayed):
 
     @cached_property
     def bound(self) -> Bound:
-        return bound_for(self.timing.call) if self.timing.steps else Bound()
+        """A time that no schedule can beat."""
+        return PLANNER.bound(self.timing.call) if self.timing.steps else Bound()
 
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:
+        """What the time takes on trust, with whatever moves it most first."""
         return assumptions_of(self.timing)
 
     @cached_property
@@ -163,6 +166,7 @@ class Explanation(Displayed):
         return assumed_range(self.timing)
 
     def as_dict(self) -> dict[str, Any]:
+        """All of it as plain data, which is what `gclsim predict --json` prints."""
         timing = self.timing
         cycles = ["cycles"] if timing.system.ladder else []
         return {name: value for name, value in headline(timing).items() if value is not None} | {
@@ -189,13 +193,11 @@ class Explanation(Displayed):
         return [self.summary(), *(table for table in details if table.rows)]
 
     def summary(self) -> Table:
+        """The first of the tables: the time, the method, the bottleneck and the bound."""
         timing, neck = self.timing, self.bottleneck
-        width = timing.call.placement.ipus_per_replica
-        replicas = (
-            f"{timing.replicas:,} of {width} {timing.system.device.word}s"
-            if width > 1
-            else f"{timing.replicas:,}"
-        )
+        replicas = f"{timing.replicas:,}"
+        if (width := timing.call.placement.ipus_per_replica) > 1:
+            replicas += f" of {width} {timing.system.device.word}s"
         facts = [
             ("simulated time", f"{format_seconds(timing.seconds)} in {counted(timing.steps, 'step')}"),
             ("bandwidth", f"algbw {timing.algbw:.4g} GB/s, busbw {timing.busbw:.4g} GB/s"),

@@ -16,15 +16,16 @@ __all__ = ["Margins", "columns_of"]
 WINDOW = 2**18
 """Elements of all of a group's inputs together that are worked on at once."""
 TYPICAL_ERROR, LARGEST_ERROR = 0.5, 4.0
-"""In units of one rank's average contribution. A lost rank makes a typical error of 1 or more."""
+"""The errors that pass, in units of one rank's average contribution. A lost rank makes about 1 or more."""
 SURE = 5.0
-"""Standard errors, past which a better fit is no chance."""
+"""By how many standard errors leaving a rank out must fit the results better, to rule out chance."""
 MOST_LOST = 1 / 8
-"""Of the ranks. More than that seem lost when a coarse sum has grown too large to feel further terms."""
+"""The share of the ranks that may be taken for lost. If more seem so, the cause is rounding: a coarse sum
+that has grown large is no longer changed by its last terms."""
 
 
 def columns_of(inputs: np.ndarray) -> Iterator[slice]:
-    """Windows on a row of inputs for each rank."""
+    """Slices that cut the columns of `inputs`, which has a row for each rank, into windows."""
     width = max(WINDOW // len(inputs), 2**10)
     return (slice(start, start + width) for start in range(0, inputs.shape[1], width))
 
@@ -48,15 +49,17 @@ class Margins:
         return self._squares <= self._inside * TYPICAL_ERROR**2 and self._largest <= LARGEST_ERROR
 
     def add(self, inputs: np.ndarray, versions: Sequence[np.ndarray]) -> None:
-        """A flat row of inputs for each rank, and each rank's version of the whole result."""
+        """Take in one group: a flat row of inputs for each rank, and each rank's copy of the result."""
         assert self.call.op
-        op, gains = self.call.op, np.zeros((2, len(inputs)))
+        op = self.call.op
+        gains = np.zeros((2, len(inputs)))
         with np.errstate(all="ignore"):
             peak = max((self._peak(inputs[:, each]) for each in columns_of(inputs)), default=0.0)
             for columns in columns_of(inputs):
                 terms = widen(inputs[:, columns]).astype(np.float64)
                 exact = exact_reduction(terms, op)
-                allowed, contributions = self._allowed(terms, exact, peak), _contributions(op, terms, exact)
+                allowed = self._allowed(terms, exact, peak)
+                contributions = _contributions(op, terms, exact)
                 unit = np.abs(contributions).mean(axis=0)
                 for version in versions:
                     found = version[columns].astype(np.float64)
@@ -64,7 +67,8 @@ class Margins:
                     self._tally(found, exact, close, unit)
                 # How much of the last version's error each rank's loss would explain. What all the ranks
                 # have in common is taken out first, since rounding's own bias would pass for that.
-                error, own = (found - exact) / unit, (contributions - contributions.mean(axis=0)) / unit
+                error = (found - exact) / unit
+                own = (contributions - contributions.mean(axis=0)) / unit
                 gain = np.nan_to_num(error**2 - (error + own) ** 2, posinf=0, neginf=0)
                 gains += gain.sum(axis=1), (gain**2).sum(axis=1)
         total, squares = gains
@@ -81,7 +85,7 @@ class Margins:
         self._largest = max(self._largest, errors.max(initial=0))
 
     def _peak(self, inputs: np.ndarray) -> float:
-        """No partial result is larger. Only a wire's scales depend on that."""
+        """A bound on the partial results, which sets a scaled wire's precision. Without one it is 0."""
         if not (self.call.wire and self.call.wire.block):
             return 0.0
         sizes = self._largest_partials(widen(inputs))

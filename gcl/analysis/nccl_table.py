@@ -12,13 +12,13 @@ from gcl.timing.timing import Timing
 from gclsim_core.names import abridged, slug
 from topology import ClusterWiring
 
-__all__ = ["Misses", "nccl_size", "nccl_table"]
+__all__ = ["WrongCounts", "nccl_size", "nccl_table"]
 
 _SHARD_ALIGNMENT = 16  # Bytes, to which nccl-tests rounds each shard down.
-_DECIMALS = ((1e4, 0), (100, 1))  # That it prints of a time, from so many microseconds up.
+_DECIMALS = ((1e4, 0), (100, 1))  # From so many microseconds up, nccl-tests prints so many decimal places.
 _TYPE_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
-Misses = tuple[int | None, int | None]
+WrongCounts = tuple[int | None, int | None]
 """The wrong elements out of place and in place. None where no data was moved."""
 
 
@@ -28,8 +28,9 @@ def nccl_size(size: int, call: Call, dtype: np.dtype) -> int:
     return size // unit * unit
 
 
-def nccl_table(timings: Sequence[Timing], wrong: Sequence[Misses], doubts: Sequence[str | None]) -> str:
-    call, checked = timings[0].call, wrong[0][0] is not None
+def nccl_table(timings: Sequence[Timing], wrong: Sequence[WrongCounts], doubts: Sequence[str | None]) -> str:
+    call = timings[0].call
+    checked = wrong[0][0] is not None
     sizes = [timing.size for timing in timings]
     changes = "".join(f"{name}: {value}, " for name, value in changes_of(call).items())
     total_wrong = sum(count or 0 for counts in wrong for count in counts)
@@ -75,8 +76,9 @@ def _doubt_lines(sizes: Sequence[int], doubts: Sequence[str | None]) -> list[str
     return [f"# gcl-sim: the check cannot tell at {abridged(at)} bytes: {why}" for why, at in doubted.items()]
 
 
-def _row(timing: Timing, wrong: Misses) -> str:
-    call, micro = timing.call, timing.seconds * 1e6
+def _row(timing: Timing, wrong: WrongCounts) -> str:
+    call = timing.call
+    micro = timing.seconds * 1e6
     dtype = call.tensors[0].dtype
     op = NCCL_NAMES.get(call.op, call.op.name.lower()) if call.op else "none"
     names = f"{_TYPE_NAMES.get(dtype.name, dtype.name):>8}  {op:>6}"

@@ -7,17 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gcl.calls.operands import as_array
-from gcl.collectives.declarations import (
-    Collective,
-    Holding,
-    collective_named,
-)
+from gcl.collectives.declarations import Collective, Holding, collective_named
 from gcl.collectives.operators import CollectiveOperator as Op
 from gcl.collectives.operators import check_operand, family_of, operator_named
 from gcl.groups.comm_group import CommGroup, Groups
 from gclsim_core.errors import InputError
+from poplar_core.numbers import widen
 
-__all__ = ["UFUNCS", "exact_reduction", "reference", "results_of_group", "stacked"]
+__all__ = ["UFUNCS", "exact_reduction", "reference", "results_of_group", "same_values", "stacked"]
 
 UFUNCS: dict[Op, np.ufunc] = {
     Op.ADD: np.add,
@@ -90,17 +87,25 @@ def stacked(arrays: ArrayLike, what: str) -> np.ndarray:
     return data
 
 
+def same_values(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Element by element, whether they are equal or both NaN."""
+    a, b = widen(a), widen(b)
+    return (a == b) | ((a != a) & (b != b))
+
+
 def results_of_group(collective: Collective, data: np.ndarray, op: Op, root: int) -> np.ndarray:
     """A row for each rank that gets a result, worked out from the declaration."""
-    ranks, shape = len(data), collective.output_shape(data.shape[1:], len(data))
+    ranks = len(data)
+    shape = collective.output_shape(data.shape[1:], ranks)
     if collective.transposes:
         return data.swapaxes(0, 1)
     if op is Op.LOCAL and collective.reduces:
         wholes = data
     else:
-        whole = (
-            exact_reduction(data, op) if collective.reduces else data if collective.gathers else data[root]
-        )
+        if collective.reduces:
+            whole = exact_reduction(data, op)
+        else:
+            whole = data if collective.gathers else data[root]
         wholes = np.broadcast_to(whole, (ranks, *np.shape(whole)))
     if not collective.scatters:
         return wholes[root : root + 1] if collective.after is Holding.AT_ROOT else wholes
@@ -112,7 +117,7 @@ def results_of_group(collective: Collective, data: np.ndarray, op: Op, root: int
 
 
 def exact_reduction(data: np.ndarray, op: Op) -> np.ndarray:
-    """Over the first axis. Floats are reduced in float64."""
+    """Reduce over the first axis. Floats are reduced in float64."""
     dtype = np.float64 if family_of(data.dtype) == "float" else data.dtype
     total: Any = None
     with np.errstate(all="ignore"):

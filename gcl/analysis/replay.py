@@ -21,7 +21,7 @@ from gcl.execution.draws import draw_number
 from gcl.schedules.sums import ReductionOrder, SumTree
 from poplar_core.numbers import convert, is_narrow, widen
 
-__all__ = ["replay_copies", "replay_sums"]
+__all__ = ["marking_overflows", "replay_copies", "replay_sums"]
 
 BATCH = 2**15
 """Elements that are worked on at once, which bounds the memory that a replay takes."""
@@ -35,6 +35,11 @@ class _Partial(NamedTuple):
     lowest: np.ndarray
     """For each row, the lowest rank that has contributed."""
     terms: int
+
+
+def marking_overflows(call: Call) -> Call:
+    """The same call with NaN for an overflow. A second run by it finds the overflows that clamping hides."""
+    return replace(call, settings=replace(call.settings, nanoo=True))
 
 
 def replay_sums(call: Call, order: ReductionOrder, inputs: np.ndarray) -> np.ndarray:

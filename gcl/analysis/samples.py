@@ -31,12 +31,14 @@ _DRAWN_AT_ONCE = 2**20
 
 
 def sample_inputs(call: Call) -> np.ndarray:
-    """The same every time. With them a wrong result shows, and a right one stays in its type's range."""
+    """Inputs on which a wrong result shows, and a right one stays in range. They are the same every time."""
     (tensor,), groups = call.tensors, call.groups
-    random, inputs = np.random.default_rng(0), np.empty((groups.replicas, *tensor.shape), tensor.dtype)
+    random = np.random.default_rng(0)
+    inputs = np.empty((groups.replicas, *tensor.shape), tensor.dtype)
     for part in _parts(inputs):
         part[:] = _random_values(random, len(part), call)
-    ranks, rows = groups.size, inputs.reshape(groups.replicas, inputs[0].size)
+    ranks = groups.size
+    rows = inputs.reshape(groups.replicas, inputs[0].size)
     if call.op not in (None, CollectiveOperator.LOCAL) and rows.shape[1] >= ranks:
         # Rounding can swallow one term of hundreds, so rank r alone decides element r.
         deciding, neutral = _PROBES.get(call.op or CollectiveOperator.ADD, (1, 0))

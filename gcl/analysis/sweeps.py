@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from gcl.analysis.checking import check_results
 from gcl.analysis.explanation import asked_method, headline
-from gcl.analysis.nccl_table import Misses, nccl_size, nccl_table
+from gcl.analysis.nccl_table import WrongCounts, nccl_size, nccl_table
 from gcl.analysis.samples import sample_inputs
 from gcl.calls.call import Call
 from gcl.calls.operands import works_in_place
@@ -73,10 +73,10 @@ def series_of(name: str, timings: Sequence[Timing]) -> "Series":
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
-    """Its text is nccl-tests' table."""
+    """What `sweep` returns. It prints as nccl-tests' table, and in a notebook shows its plot too."""
 
     timings: tuple[Timing, ...]
-    wrong: tuple[Misses, ...]
+    wrong: tuple[WrongCounts, ...]
     doubts: tuple[str | None, ...]
     """For each size, why its check could have missed a fault."""
 
@@ -85,6 +85,7 @@ class Sweep:
         return sum(count or 0 for counts in self.wrong for count in counts)
 
     def rows(self) -> list[dict[str, Any]]:
+        """Plain data: the main figures at each size."""
         return [
             headline(timing) | {"wrong": None if apart is None else apart + (in_place or 0), "doubt": doubt}
             for timing, (apart, in_place), doubt in zip(self.timings, self.wrong, self.doubts, strict=True)
@@ -96,12 +97,15 @@ class Sweep:
         return rows[-1] | {"wrong": None if rows[-1]["wrong"] is None else self.total_wrong, "rows": rows}
 
     def table(self) -> Table:
+        """`rows` as a table, which has `csv()`."""
         return Table.of_records(self.rows())
 
     def plot(self) -> "Plot":
+        """Time and bus bandwidth against size."""
         from viz import Plot
 
-        first, methods = self.timings[0], {timing.method for timing in self.timings}
+        first = self.timings[0]
+        methods = {timing.method for timing in self.timings}
         name = methods.pop() if len(methods) == 1 else asked_method(first)
         return Plot(f"{first.call.collective.label} on {first.system.name}", [series_of(name, self.timings)])
 
@@ -181,7 +185,7 @@ def sweep(
     return Sweep(tuple(timings), wrong, doubts)
 
 
-def _checked(call: Call, check: bool | Mover) -> tuple[Misses, str | None]:
+def _checked(call: Call, check: bool | Mover) -> tuple[WrongCounts, str | None]:
     def move_here(inputs: np.ndarray, in_place: bool) -> Any:
         return perform(PLANNER.prepare(call), replica_inputs(inputs), out=inputs if in_place else None)
 

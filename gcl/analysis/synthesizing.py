@@ -22,7 +22,9 @@ from gclsim_core.limits import TooLargeError
 __all__ = ["DEFAULT_EFFORT", "synthesize"]
 
 DEFAULT_EFFORT = 4
-_MOST_RANKS_COMPARED = 256  # With every hand-written method. Past that, off a POD, `auto` stands for them.
+# Up to this many ranks, a search's result is compared with every hand-written method. Past that, on
+# systems other than PODs, it is compared with `auto` alone.
+_MOST_RANKS_COMPARED = 256
 _NO_ROOM = 1.03  # On a larger group, a search does not beat a method that is within this factor of the bound.
 
 
@@ -91,8 +93,12 @@ def synthesize(
 
 
 def _quickest(call: Call, method: Synthesized, progress: Callable[[str], None] | None) -> Schedule:
-    search, is_large = PLANNER.search(call, moves_data=True), call.groups.size > _MOST_RANKS_COMPARED
-    by_hand, least = auto(call, search)[0], PLANNER.bound(call, searching=False).seconds
+    """The schedule that `method` finds, or a hand-written method's if that is quicker."""
+    search = PLANNER.search(call, moves_data=True)
+    by_hand, _ = auto(call, search)
+    least = PLANNER.bound(call, searching=False).seconds
+    is_large = call.groups.size > _MOST_RANKS_COMPARED
+    is_one_group = call.groups.size == call.groups.replicas
 
     def seconds_by(method: Method) -> float:
         try:
@@ -103,9 +109,10 @@ def _quickest(call: Call, method: Synthesized, progress: Callable[[str], None] |
     def schedule_of(method: Method) -> Schedule:
         return PLANNER.time(call.by(method)).plan.group_schedule
 
-    if is_large and call.groups.size == call.groups.replicas and seconds_by(by_hand) <= _NO_ROOM * least:
+    if is_large and is_one_group and seconds_by(by_hand) <= _NO_ROOM * least:
         return schedule_of(by_hand)
-    found, seconds = PLANNER.synthesis(call, method, progress), seconds_by(method)
+    found = PLANNER.synthesis(call, method, progress)
+    seconds = seconds_by(method)
     if seconds > NEAR_THE_BOUND * least and (call.system.ladder or not is_large):
         if progress:
             progress("comparing with the hand-written methods")
@@ -114,5 +121,4 @@ def _quickest(call: Call, method: Synthesized, progress: Callable[[str], None] |
         return found
     # Groups that lie differently have a schedule each, and the first group's may not suit the others.
     rival = schedule_of(by_hand)
-    is_one_group = call.groups.size == call.groups.replicas
     return rival if is_one_group or seconds_by(CustomSchedule.of(rival)) < seconds else found

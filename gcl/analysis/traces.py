@@ -10,21 +10,21 @@ from gclsim_core.timeline import trace
 from gclsim_core.timeline.trace import Span, Timeline
 from gclsim_core.units import format_size
 
-__all__ = ["spans", "timeline", "write_trace"]
+__all__ = ["timeline", "write_trace"]
 
 _MOST_SPANS = 200_000  # Some tens of MB of trace. Tracks that would pass it show phases and not steps.
 
 
-def spans(timing: Timing, start: float = 0.0, detailed: bool = True) -> list[Span]:
+def _spans(timing: Timing, detailed: bool) -> list[Span]:
     """A span per phase. If `detailed`, also its steps, and within each step what the time goes on."""
     found = []
     number = 0
     for phase, run in groupby(timing.timeline(), lambda step: step.time.name):
         steps = list(run)
         seconds = steps[-1].start + steps[-1].time.seconds - steps[0].start
-        found.append(Span(phase, start + steps[0].start, seconds, "phase", {"steps": len(steps)}))
+        found.append(Span(phase, steps[0].start, seconds, "phase", {"steps": len(steps)}))
         for step in steps if detailed else ():
-            at = start + step.start
+            at = step.start
             number += step.time.steps  # It is 0 for work that stays within replicas.
             name = f"{phase} step {number}" if step.time.steps else f"{phase}, within replicas"
             found.append(
@@ -48,7 +48,7 @@ def timeline(timing: Timing) -> Timeline:
     detailed_tracks = _MOST_SPANS // (timing.steps * (len(PARTS) + 1) + 1)
     late = {rank: min(delay, timing.wait) for rank, delay in timing.call.delays.items()}
     keys = [(late.get(replica, 0.0), replica < detailed_tracks) for replica in range(timing.replicas)]
-    bodies = {detailed: [whole, *spans(timing, detailed=detailed)] for detailed in {key[1] for key in keys}}
+    bodies = {detailed: [whole, *_spans(timing, detailed)] for detailed in {key[1] for key in keys}}
     tracks = {}
     for delay, detailed in set(keys):
         before = [Span("late", 0.0, delay, "wait"), Span("wait", delay, timing.wait - delay, "wait")]

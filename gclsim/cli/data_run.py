@@ -15,7 +15,7 @@ import replicas
 from gcl.calls.call import Call
 from gcl.planning.announcing import announce
 from gcl.planning.planner import PLANNER
-from gclsim.cli.flags import BackendFlags, CollectiveFlags, PlacementFlags
+from gclsim.cli.bundles import BackendFlags, CollectiveFlags, PlacementFlags
 from gclsim.cli.terminal import Say
 from poplar_core import Engine, Graph, Sequence
 from poplar_core.errors import GraphMemoryAllocationError, PoplarTypeError
@@ -25,14 +25,16 @@ from topology import System
 
 __all__ = ["DataRun"]
 
-_COPIES = 3  # Of the data: the host's, the replicas', and what is on its way between them.
+_COPIES = 3  # The data is held by the host, by the replicas, and once more on its way between them.
 
 
 @dataclass(frozen=True)
 class DataRun:
+    """A checked call, ready to run on the replicas of a cluster."""
+
     call: Call
     keywords: dict[str, Any]
-    """The same, as gcl's calls take it."""
+    """The call's arguments, as `Call.of` takes them."""
 
     @classmethod
     def of(
@@ -48,7 +50,7 @@ class DataRun:
         fit_replicas(system, call.placement.replicas, call.placement.ipus_per_replica)
         return cls(call, keywords | {"replicas": call.placement.replicas})
 
-    def chosen(self, *names: str) -> dict[str, Any]:
+    def _only(self, *names: str) -> dict[str, Any]:
         return {name: self.keywords[name] for name in names}
 
     def prepare(self, shape: tuple[int, ...], dtype: np.dtype) -> gcl.Timing:
@@ -62,13 +64,13 @@ class DataRun:
 
     @contextmanager
     def launch(self, hosts: BackendFlags, say: Say) -> Iterator[replicas.Cluster]:
-        """Ray prints a cluster's warnings on stdout, which is kept for results."""
+        """Start the replicas. Meanwhile stdout goes to stderr, since Ray prints its warnings there."""
 
         def progress(ready: int, total: int) -> None:
             say(f"{ready} of {total} actors have started")
 
         say("starting the replicas")
-        placing = self.chosen("system", "replicas", "ipus_per_replica")
+        placing = self._only("system", "replicas", "ipus_per_replica")
         with (
             redirect_stdout(sys.stderr),
             replicas.launch(**placing, **vars(hosts), progress=progress) as cluster,
@@ -76,7 +78,7 @@ class DataRun:
             yield cluster
 
     def run(self, cluster: replicas.Cluster, inputs: np.ndarray) -> tuple[np.ndarray, str]:
-        """A row of results per replica, and what they came through."""
+        """Returns a row of results for each replica, and whether a graph or `comm` gave them."""
         engine = self._compile(cluster, inputs)
         if engine is None:
             return self.run_with_comm(cluster, inputs), "comm"
@@ -92,7 +94,7 @@ class DataRun:
         return np.stack([result for result in cluster.map(call, inputs) if result is not None])
 
     def _arguments(self) -> dict[str, Any]:
-        """For graph calls and `comm` alike. A schedule goes as itself: its file is not on every node."""
+        """The keywords of a graph's call or of `comm`'s. A schedule is passed whole, not by its file."""
         collective = self.call.collective
         own = ["op"] if collective.reduces else []
         if self.call.wire is not None:
@@ -100,15 +102,20 @@ class DataRun:
         if collective.rooted:
             own.append("root")
         options = self.keywords["options"] | {"method": self.call.settings.method}
-        return self.chosen("group", *own) | {"options": options}
+        return self._only("group", *own) | {"options": options}
 
     def _compile(self, cluster: replicas.Cluster, inputs: np.ndarray) -> Engine | None:
-        """None for what GCL lacks, a type or a size that IPUs cannot hold, or shards cut by IPU."""
+        """An engine for a graph that holds the collective.
+
+        It is None if GCL lacks the collective, if IPUs cannot hold the type or the size, or if the graph
+        would cut each shard among the IPUs of a replica.
+        """
         collective, placement = self.call.collective, self.call.placement
         in_a_graph = getattr(gcl, f"{collective.name}_cross_replica", None)
         if in_a_graph is None or (collective.scatters and placement.ipus_per_replica > 1):
             return None
-        graph, prog = Graph(cluster.target, replication_factor=placement.replicas), Sequence()
+        graph = Graph(cluster.target, replication_factor=placement.replicas)
+        prog = Sequence()
         try:
             data = graph.add_variable(inputs.dtype, inputs.shape[1:], "input")
         except PoplarTypeError:

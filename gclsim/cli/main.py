@@ -32,7 +32,7 @@ _MOST_DIGITS = 200  # Longer numbers overflow a float, or Python refuses to read
 
 
 class _Commands(click.Group):
-    """It imports only the command that is run, which keeps start-up short."""
+    """A group that imports only the command that is run, which keeps start-up short."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -52,7 +52,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="gcl-sim")
 def gclsim() -> None:
-    """Run, time, explain and draw collectives on simulated IPU-PODs.
+    """Run, time, explain and draw collectives and whole jobs on simulated IPU-PODs and GPU clusters.
 
     The collectives are all-reduce, reduce-scatter, all-gather, all-to-all, broadcast, reduce, gather and
     scatter. For example:
@@ -60,6 +60,7 @@ def gclsim() -> None:
     \b
       gclsim run all-reduce --system pod16 --size 4MiB --graphs maps/
       gclsim predict all-reduce --system pod256 --size 64MiB --report report.html
+      gclsim plan --model bert-large --system pod64 --batch 1536 --sequence 512 --search
     """
 
 

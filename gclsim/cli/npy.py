@@ -36,7 +36,7 @@ def _read_array(path: str) -> np.ndarray:
 
 
 def read_rows(path: str, type_name: str | None) -> np.ndarray:
-    """In this machine's byte order and in C order, and converted if a type is named."""
+    """The file's array, in C order and this machine's byte order, and converted if a type is named."""
     rows = _read_array(path)
     if not rows.ndim or not len(rows):
         raise InputError(f"{path} has shape {rows.shape}; its leading axis must be the replica")
@@ -47,7 +47,7 @@ def read_rows(path: str, type_name: str | None) -> np.ndarray:
                 f"{path} holds {rows.itemsize}-byte values of no known type; name it with --dtype"
             )
         rows = rows.view(dtype)
-    family_of(rows.dtype)
+    family_of(rows.dtype)  # It refuses text, objects and other types that no collective takes.
     rows = rows.astype(rows.dtype.newbyteorder("="), order="C", copy=False)
     if dtype is None or dtype == rows.dtype:
         return rows

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gcl.analysis
-from gcl import Timing
 from gclsim.cli.terminal import Say
 from gclsim_core.errors import InputError
 from gclsim_core.files import write_text
 from gclsim_core.tables import Table
 from topology import System
 
-__all__ = ["Pictures", "Sheets", "listing"]
+__all__ = ["PictureFlags", "SheetFlags", "listing"]
 
 
 @dataclass(frozen=True)
-class Pictures:
+class PictureFlags:
+    """The pictures of one collective that were asked for."""
+
     graphs: Path | None
     render: str | None
     heat_map: Path | None
@@ -31,7 +32,9 @@ class Pictures:
 
             viz.check_drawable(system, every_device=bool(self.graphs or self.report))
 
-    def write(self, timing: Timing, say: Say, *notes: Table) -> list[Path]:
+    def write(self, explanation: "gcl.analysis.Explanation", say: Say, *notes: Table) -> list[Path]:
+        """Returns the files. The report has the `notes` under its summary."""
+        timing = explanation.timing
         files = []
         if self.graphs:
             say("drawing the copy maps")
@@ -43,13 +46,17 @@ class Pictures:
         if self.trace:
             files.append(gcl.analysis.write_trace(timing, self.trace))
         if self.report:
+            from gcl.analysis.report import write_explanation
+
             say("timing every method for the report")
-            files.append(gcl.analysis.write_report(timing, self.report, notes))
+            files.append(write_explanation(explanation, self.report, notes))
         return files
 
 
 @dataclass(frozen=True)
-class Sheets:
+class SheetFlags:
+    """The files of a sweep or a comparison that were asked for."""
+
     csv: Path | None
     plot: Path | None
 
@@ -61,5 +68,6 @@ class Sheets:
 
 
 def listing(files: list[Path]) -> str:
+    """The files that a command wrote, as it prints them."""
     shown = files if len(files) <= 10 else [*files[:3], f"... and {len(files) - 7} more", *files[-4:]]
     return str(Table((), [[name] for name in shown], "Wrote")) if files else ""

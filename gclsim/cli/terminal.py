@@ -37,25 +37,33 @@ def json_text(data: Any) -> str:
 def progress(doing: str) -> Iterator[Say]:
     """Yields a function that says what is being done now.
 
-    A terminal shows that on one line, which is wiped at the end. A log gets a line now and then.
+    A terminal shows that on one line, which is wiped at the end. A log or a pipe gets a line at most every
+    ten seconds, and only when there is something new to say.
     """
-    said, done = [doing], threading.Event()
-    on_terminal = sys.stderr.isatty()
+    latest = doing
+    done = threading.Event()
 
-    def report() -> None:
+    def say(text: str) -> None:
+        nonlocal latest
+        latest = text
+
+    def spin() -> None:
         frames = itertools.cycle("|/-\\")
-        while not done.wait(_FRAME_SECONDS if on_terminal else _LOG_SECONDS):
-            if on_terminal:
-                click.echo(f"{_WIPE_LINE}{next(frames)} {said[-1]}", nl=False, err=True)
-            else:
-                click.echo(f"gclsim: {said[-1]}", err=True)
-        if on_terminal:
-            click.echo(_WIPE_LINE, nl=False, err=True)
+        while not done.wait(_FRAME_SECONDS):
+            click.echo(f"{_WIPE_LINE}{next(frames)} {latest}", nl=False, err=True)
+        click.echo(_WIPE_LINE, nl=False, err=True)
 
-    reporter = threading.Thread(target=report, daemon=True)
+    def log() -> None:
+        logged = None
+        while not done.wait(_LOG_SECONDS):
+            if latest != logged:
+                logged = latest
+                click.echo(f"gclsim: {logged}", err=True)
+
+    reporter = threading.Thread(target=spin if sys.stderr.isatty() else log, daemon=True)
     reporter.start()
     try:
-        yield said.append
+        yield say
     finally:
         done.set()
         reporter.join()

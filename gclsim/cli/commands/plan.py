@@ -8,9 +8,10 @@ import click
 
 import topology
 from gclsim import training, workloads
-from gclsim.cli.flags import DEFAULT_SYSTEM, Source, WhatIfs, takes
+from gclsim.cli.bundles import WhatIfFlags
+from gclsim.cli.flags import DEFAULT_SYSTEM, takes
 from gclsim.cli.outputs import listing
-from gclsim.cli.paths import declare_inputs
+from gclsim.cli.paths import Source, declare_inputs
 from gclsim.cli.terminal import Say, print_json, print_text, progress
 from gclsim.cli.workload_outputs import WorkloadOutputs
 from gclsim.training.configs import config_file
@@ -28,7 +29,7 @@ def _counts(context: click.Context, flag: click.Parameter, text: str | None) -> 
     return [click.IntRange(1)(each, flag, context) for each in text.split(",")]
 
 
-def _size(flag: str, meaning: str) -> Any:
+def _count(flag: str, meaning: str) -> Any:
     return click.option(flag, type=click.IntRange(1), metavar="N", help=meaning)
 
 
@@ -38,8 +39,12 @@ def _switch(name: str, meaning: str) -> Any:
 
 @click.command()
 @click.option("--model", type=Source(), metavar="NAME", help=f"A config.json, or one of {', '.join(MODELS)}.")
-@click.option("--parameter-bytes", metavar="SIZE", help="For any other network: the size of its weights,")
-@click.option("--micro-batch-time", metavar="TIME", help="and its forward and backward time on one device.")
+@click.option(
+    "--parameter-bytes", metavar="SIZE", help="In place of --model: the size of a network's weights."
+)
+@click.option(
+    "--micro-batch-time", metavar="TIME", help="With that, its forward and backward time on one device."
+)
 @click.option(
     "--batch",
     required=True,
@@ -47,13 +52,13 @@ def _switch(name: str, meaning: str) -> Any:
     metavar="N,...",
     help="Samples in a step: one number, or one for each system.",
 )
-@_size("--sequence", "Tokens in a sample.")
+@_count("--sequence", "Tokens in a sample.")
 @click.option("--search", is_flag=True, help="Rank the layouts that fit, varying what is not given.")
-@_size("--tensor", "Devices that split each layer. [default: 1]")
-@_size("--pipeline", "Stages. [default: 1, or on a POD the fewest that fit]")
-@_size("--expert", "Replicas that divide the experts among them. [default: 1]")
-@_size("--micro-batch", "Samples that a replica takes at a time. [default: 1, or enough to keep a GPU busy]")
-@_size("--interleave", "Chunks of layers on each stage. [default: 1]")
+@_count("--tensor", "Devices that split each layer. [default: 1]")
+@_count("--pipeline", "Stages. [default: 1, or on a POD the fewest that fit]")
+@_count("--expert", "Replicas that divide the experts among them. [default: 1]")
+@_count("--micro-batch", "Samples that a replica takes at a time. [default: 1, or enough to keep a GPU busy]")
+@_count("--interleave", "Chunks of layers on each stage. [default: 1]")
 @click.option(
     "--schedule",
     type=click.Choice(SCHEDULES, case_sensitive=False),
@@ -79,19 +84,15 @@ def _switch(name: str, meaning: str) -> Any:
 @click.option(
     "--nodes", callback=_counts, metavar="N,...", help="Resize a cluster, to each of these in turn."
 )
-@takes("systems", "parameters", "slow_links", "failed_links", "late", "method", "compute_scale")
-@takes("plot", outputs=WorkloadOutputs)
+@takes("systems", "method", "compute_scale", "plot", what_ifs=WhatIfFlags, outputs=WorkloadOutputs)
 def plan(
     model: str | None,
     parameter_bytes: str | None,
     micro_batch_time: str | None,
     batch: list[int],
-    systems: list[str],
+    system_names: list[str],
     nodes: list[int],
-    parameters: dict[str, str],
-    slow_links: tuple[tuple[str, str, float], ...],
-    failed_links: tuple[tuple[str, str], ...],
-    late: tuple[tuple[str, str], ...],
+    what_ifs: WhatIfFlags,
     plot: Path | None,
     outputs: WorkloadOutputs,
     **choices: Any,
@@ -105,25 +106,23 @@ def plan(
       gclsim plan --model bert-large --system pod64 --batch 1536 --sequence 512 --search
     """
     network = _model(model, parameter_bytes, micro_batch_time)
-    sizes: list[int | None] = [*nodes] or [None]
-    places = [
-        WhatIfs(size, parameters, slow_links, failed_links, late).applied_to(topology.system(name))
-        for name in systems or [DEFAULT_SYSTEM]
-        for size in sizes
-    ]
-    if len(batch) not in (1, len(places)):
+    systems = [topology.system(name) for name in system_names or [DEFAULT_SYSTEM]]
+    if nodes:
+        systems = [system.with_nodes(count) for system in systems for count in nodes]
+    systems = [what_ifs.applied_to(system) for system in systems]
+    if len(batch) not in (1, len(systems)):
         raise InputError(
-            f"--batch has {len(batch)} numbers, but takes one, or one for each system ({len(places)}); "
+            f"--batch has {len(batch)} numbers, but takes one, or one for each system ({len(systems)}); "
             "write a number without commas"
         )
-    if len(places) > 1 and (outputs.trace or outputs.chakra):
+    if len(systems) > 1 and (outputs.trace or outputs.chakra):
         raise InputError("--trace and --chakra are of one step, so give one system")
-    batches = batch * len(places) if len(batch) == 1 else batch
+    batches = batch * len(systems) if len(batch) == 1 else batch
     with progress("planning") as say:
         steps = []
-        for place, samples in zip(places, batches, strict=True):
-            say(f"planning on {place.name}")
-            steps.append(training.plan(network, place, batch=samples, **choices))
+        for system, samples in zip(systems, batches, strict=True):
+            say(f"planning on {system.name}")
+            steps.append(training.plan(network, system, batch=samples, **choices))
         scaling = training.Scaling(steps)
         files = _write_step(steps[0], outputs, say) if len(steps) == 1 else _write_scaling(scaling, outputs)
         if plot:

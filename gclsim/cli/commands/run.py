@@ -8,14 +8,16 @@ import click
 from gcl.analysis import explain
 from gcl.analysis.checking import Verdict, check_results
 from gcl.analysis.samples import sample_inputs
+from gclsim.cli.bundles import BackendFlags, CollectiveFlags, PlacementFlags
 from gclsim.cli.data_run import DataRun
-from gclsim.cli.flags import DEFAULT_SIZE, BackendFlags, CollectiveFlags, Destination, PlacementFlags, takes
+from gclsim.cli.flags import DEFAULT_SIZE, takes
 from gclsim.cli.npy import check_rows, read_rows, write_rows
-from gclsim.cli.outputs import Pictures, listing
+from gclsim.cli.outputs import PictureFlags, listing
+from gclsim.cli.paths import Destination
 from gclsim.cli.terminal import print_json, print_text, progress
 from gclsim_core.errors import InputError
 from gclsim_core.tables import Table
-from gclsim_core.units import counted, parse_size
+from gclsim_core.units import counted
 from poplar_core.numbers import as_dtype
 
 __all__ = ["run"]
@@ -33,11 +35,11 @@ __all__ = ["run"]
     how=CollectiveFlags,
     placing=PlacementFlags,
     hosts=BackendFlags,
-    pictures=Pictures,
+    pictures=PictureFlags,
 )
 def run(
     collective: str,
-    system: str | None,
+    system_name: str | None,
     size: str | None,
     source: str | None,
     output: Path | None,
@@ -46,7 +48,7 @@ def run(
     how: CollectiveFlags,
     placing: PlacementFlags,
     hosts: BackendFlags,
-    pictures: Pictures,
+    pictures: PictureFlags,
 ) -> int:
     """Run a collective on replicas with real data, and check the result.
 
@@ -56,14 +58,14 @@ def run(
         raise InputError("give --input or --size, but not both: the input has a size of its own")
     inputs = None if source is None else read_rows(source, how.dtype)
     rows = None if inputs is None else len(inputs)
-    if system is None and placing.replicas is None:
+    if system_name is None and placing.replicas is None:
         placing = replace(placing, replicas=rows)
-    job = DataRun.of(collective, placing.system(system), method, how, placing)
+    job = DataRun.of(collective, placing.system_for_replicas(system_name), method, how, placing)
     call = job.call
     pictures.check(call.placement.system)
     if source is None or inputs is None:
-        dtype, nbytes = as_dtype(how.type_name()), parse_size(DEFAULT_SIZE if size is None else size)
-        shape = call.with_size(nbytes, dtype).tensors[0].shape
+        dtype = as_dtype(how.type_name())
+        shape = call.with_size(DEFAULT_SIZE if size is None else size, dtype).tensors[0].shape
     else:
         check_rows(source, inputs, call.placement.replicas, call.placement.system)
         if call.collective.reduces and call.collective.scatters:
@@ -83,7 +85,8 @@ def run(
         where = counted(actors, "Ray actor") if hosts.backend == "ray" else "this process"
         check = _check_table(verdict, f"{through}, on {where}")
         files = [write_rows(output, outputs)] if output else []
-        files += pictures.write(timing, say, check)
+        explanation = explain(timing)
+        files += pictures.write(explanation, say, check)
     if as_json:
         found = {
             "wrong": verdict.wrong,
@@ -95,9 +98,9 @@ def run(
             "through": through,
             "files": files,
         }
-        print_json(explain(timing).as_dict() | found)
+        print_json(explanation.as_dict() | found)
     else:
-        print_text(explain(timing).summary(), check, listing(files))
+        print_text(explanation.summary(), check, listing(files))
     return int(verdict.wrong > 0)
 
 

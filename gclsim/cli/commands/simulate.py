@@ -2,10 +2,10 @@
 
 import click
 
-import topology
 from gclsim import workloads
-from gclsim.cli.flags import DEFAULT_SYSTEM, Source, WhatIfs, takes
-from gclsim.cli.paths import declare_inputs
+from gclsim.cli.bundles import SystemFlags
+from gclsim.cli.flags import takes
+from gclsim.cli.paths import Source, declare_inputs
 from gclsim.cli.terminal import progress
 from gclsim.cli.workload_outputs import WorkloadOutputs
 from gclsim.workloads.astra.pricing import shape_of
@@ -32,16 +32,16 @@ __all__ = ["simulate"]
     metavar="N",
     help="[default: one for each file, or for a single file, one for each device]",
 )
-@takes("system", "method", "compute_scale", what_ifs=WhatIfs, outputs=WorkloadOutputs)
+@takes("system", "method", "compute_scale", what_ifs=SystemFlags, outputs=WorkloadOutputs)
 def simulate(
     traces: str,
     groups: str | None,
     astra_system: str | None,
     ranks: int | None,
-    system: str | None,
+    system_name: str | None,
     method: str | None,
     compute_scale: float,
-    what_ifs: WhatIfs,
+    what_ifs: SystemFlags,
     outputs: WorkloadOutputs,
 ) -> None:
     """Time the Chakra traces PREFIX.RANK.et on a system.
@@ -57,30 +57,27 @@ def simulate(
             f"{astra.name} sets the roofline, so change its peak-perf or local-mem-bw, not --set"
         )
     traced, width = stated_size(found)
-    if system is None and (wanted := ranks or traced):
-        place = what_ifs.applied_to(topology.smallest_pod(wanted * width))
-    else:
-        place = what_ifs.applied_to(topology.system(system or DEFAULT_SYSTEM))
-    if traced and traced * width > place.num_ipus:
+    system = what_ifs.system(system_name, devices=(ranks or traced or 0) * width)
+    if traced and traced * width > system.num_ipus:
         raise InputError(
-            f"{found.prefix} is for {traced * width:,} devices, but {place.name} has {place.num_ipus:,}"
+            f"{found.prefix} is for {traced * width:,} devices, but {system.name} has {system.num_ipus:,}"
         )
     # ASTRA-sim's network is of the job's own size, so with fewer files than devices some are missing.
-    if ranks is None and (traced is None or is_astra_network(system or "")):
-        ranks = place.num_ipus // width
+    if ranks is None and (traced is None or is_astra_network(system_name or "")):
+        ranks = system.num_ipus // width
     with progress("reading the traces") as say:
         workload = workloads.read_chakra(
             traces,
             groups=groups,
             ranks=ranks,
-            shape=shape_of(place),
+            shape=shape_of(system),
             roofline=astra.roofline if astra else None,
             progress=say,
         )
         outputs.check(workload)
         say(f"timing {len(workload):,} operations")
         simulation = workloads.simulate(
-            workload, place, method=method, compute_scale=compute_scale, astra_system=astra
+            workload, system, method=method, compute_scale=compute_scale, astra_system=astra
         )
         files = outputs.write(simulation, say)
     outputs.show(simulation, files)

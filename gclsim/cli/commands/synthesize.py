@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 import gcl
-from gcl.analysis.explanation import headline
+from gcl.analysis.explanation import headline, title_of
 from gcl.analysis.synthesizing import DEFAULT_EFFORT
-from gclsim.cli.flags import Destination, PlacementFlags, takes
-from gclsim.cli.outputs import Pictures, listing
+from gclsim.cli.bundles import PlacementFlags
+from gclsim.cli.flags import takes
+from gclsim.cli.outputs import PictureFlags, listing
+from gclsim.cli.paths import Destination
 from gclsim.cli.terminal import print_json, print_text, progress
 from gclsim_core.tables import Table
-from gclsim_core.units import counted, format_seconds, format_size
+from gclsim_core.units import counted, format_seconds
 
 __all__ = ["synthesize"]
 
@@ -40,11 +42,11 @@ _DEFAULT_SIZE = "256MiB"
     "root",
     "as_json",
     placing=PlacementFlags,
-    pictures=Pictures,
+    pictures=PictureFlags,
 )
 def synthesize(
     collective: str,
-    system: str | None,
+    system_name: str | None,
     size: str | None,
     dtype: str | None,
     group: str | None,
@@ -53,15 +55,15 @@ def synthesize(
     effort: int,
     as_json: bool,
     placing: PlacementFlags,
-    pictures: Pictures,
+    pictures: PictureFlags,
 ) -> None:
     """Search for a near-optimal schedule, prove it, and set it beside auto and the lower bound.
 
     The size is 256MiB unless given. Other commands take the saved file as their --method.
     """
-    place = placing.system(system)
-    pictures.check(place)
-    question = collective, _DEFAULT_SIZE if size is None else size, place
+    system = placing.system_for_replicas(system_name)
+    pictures.check(system)
+    size = _DEFAULT_SIZE if size is None else size
     keywords: dict[str, Any] = {
         "dtype": dtype or "float32",
         "group": group,
@@ -69,11 +71,12 @@ def synthesize(
         **placing.keywords(),
     }
     with progress("searching") as say:
-        schedule = gcl.synthesize(*question, effort=effort, progress=say, **keywords)
+        schedule = gcl.synthesize(collective, size, system, effort=effort, progress=say, **keywords)
         say("timing the schedule")
-        timing, auto = (gcl.predict(*question, method=method, **keywords) for method in (schedule, "auto"))
-        bound = gcl.lower_bound(*question, **keywords)
-        files = pictures.write(timing, say)
+        timing = gcl.predict(collective, size, system, method=schedule, **keywords)
+        auto = gcl.predict(collective, size, system, method="auto", **keywords)
+        bound = gcl.lower_bound(collective, size, system, **keywords)
+        files = pictures.write(gcl.explain(timing), say)
         with warnings.catch_warnings(record=True, action="always") as caught:
             if output:
                 say(f"writing {output}")
@@ -98,6 +101,5 @@ def _summary(timing: gcl.Timing, auto: gcl.Timing, bound: gcl.Bound) -> Table:
         row("auto", auto.seconds, auto.method),
         row("lower bound", bound.seconds, bound.cut),
     ]
-    call = timing.call
-    title = f"{call.collective.label} of {format_size(call.size)} on {call.system.name} ({call.groups})"
+    title = f"{title_of(timing)} ({timing.call.groups})"
     return Table(("schedule", "time", "over the bound", "by"), rows, title)

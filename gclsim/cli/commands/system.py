@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 import topology
-from gclsim.cli.flags import Destination, Source, WhatIfs, takes
+from gclsim.cli.bundles import SystemFlags
+from gclsim.cli.flags import takes
 from gclsim.cli.outputs import listing
+from gclsim.cli.paths import Destination, Source
 from gclsim.cli.terminal import print_json, print_text
 from gclsim_core.errors import InputError
 from gclsim_core.names import slug
@@ -25,9 +27,10 @@ _MOST_ROWS = 24
 @click.option("--system", "named", type=Source(), hidden=True)
 @click.option("--racks", type=int, metavar="N", help="In place of NAME: a POD of so many 64-IPU racks.")
 @click.option("--gateways", metavar="looped|switched", help="How those racks are joined.")
-@click.option("--draw", type=Destination("picture"), help=".svg, .gv, .png or .pdf.")
+@click.option("--draw", type=Destination("picture"), help="Draw it, as .svg, .gv, .png or .pdf.")
 @click.option("--export", "--output", "export", type=Destination(), help="Write it as a TOML system file.")
-@takes("graphs", "as_json", what_ifs=WhatIfs)
+@click.option("--graphs", type=Destination("dir"), help="Write its GraphViz file in this folder.")
+@takes("as_json", what_ifs=SystemFlags)
 def system(
     name: str | None,
     named: str | None,
@@ -37,7 +40,7 @@ def system(
     export: Path | None,
     graphs: Path | None,
     as_json: bool,
-    what_ifs: WhatIfs,
+    what_ifs: SystemFlags,
 ) -> None:
     """List the systems, or describe, draw or export one."""
     name = named if name is None else name
@@ -46,10 +49,8 @@ def system(
     if name is None and racks is None:
         if draw or export or graphs or any(vars(what_ifs).values()):
             raise InputError(f"say which system: a TOML file or one of {', '.join(topology.system_names())}")
-        known = [topology.describe(topology.system(each)) for each in topology.system_names()]
-        rows = [(each["name"], each["ipus"], each["shape"]) for each in known]
-        table = Table(("name", "devices", "shape"), rows)
-        return print_json({"systems": known}) if as_json else print_text(table)
+        _list_systems(as_json)
+        return
 
     chosen = what_ifs.applied_to(
         topology.pod(racks, gateways=gateways) if racks is not None else topology.system(str(name))
@@ -58,12 +59,27 @@ def system(
     if draw or graphs:
         import viz
 
-        drawings = draw, graphs and graphs / f"system-{slug(chosen.name)}.gv"
-        files += [viz.draw_system(chosen).save(path) for path in drawings if path]
+        picture = viz.draw_system(chosen)
+        if draw:
+            files.append(picture.save(draw))
+        if graphs:
+            files.append(picture.save(graphs / f"system-{slug(chosen.name)}.gv"))
     if export:
         files.append(topology.save(chosen, export))
     facts = topology.describe(chosen)
-    return print_json(facts | {"files": files}) if as_json else print_text(*_tables(facts), listing(files))
+    if as_json:
+        print_json(facts | {"files": files})
+    else:
+        print_text(*_tables(facts), listing(files))
+
+
+def _list_systems(as_json: bool) -> None:
+    known = [topology.describe(topology.system(name)) for name in topology.system_names()]
+    if as_json:
+        print_json({"systems": known})
+    else:
+        rows = [(each["name"], each["ipus"], each["shape"]) for each in known]
+        print_text(Table(("name", "devices", "shape"), rows))
 
 
 def _tables(facts: dict[str, Any]) -> list[Table]:

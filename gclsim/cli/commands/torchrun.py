@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-import topology
 from gclsim import workloads
-from gclsim.cli.flags import DEFAULT_SYSTEM, Destination, Source, WhatIfs, takes
+from gclsim.cli.bundles import SystemFlags
+from gclsim.cli.flags import takes
+from gclsim.cli.paths import Destination, Source
 from gclsim.cli.terminal import json_text, progress
 from gclsim.cli.workload_outputs import WorkloadOutputs
 from gclsim_core.errors import InputError
@@ -36,7 +37,7 @@ __all__ = ["torchrun"]
 @click.option("--all-ranks", is_flag=True, help="Run every rank of a dry run.")
 @click.option("--assume", type=bool, metavar="true|false", help="How a dry run's tests of values come out.")
 @click.option("--summary", type=Destination(), metavar="FILE.json", help="Write the summary as JSON.")
-@takes("system", "method", "wire", "compute_scale", "address", what_ifs=WhatIfs, outputs=WorkloadOutputs)
+@takes("system", "method", "wire", "compute_scale", "address", what_ifs=SystemFlags, outputs=WorkloadOutputs)
 def torchrun(
     script: str,
     arguments: tuple[str, ...],
@@ -47,12 +48,12 @@ def torchrun(
     all_ranks: bool,
     assume: bool | None,
     summary: Path | None,
-    system: str | None,
+    system_name: str | None,
     method: str | None,
     wire: str | None,
     compute_scale: float,
     address: str | None,
-    what_ifs: WhatIfs,
+    what_ifs: SystemFlags,
     outputs: WorkloadOutputs,
 ) -> None:
     """Run an unchanged PyTorch script on a simulated system, and say what it would take there.
@@ -62,13 +63,9 @@ def torchrun(
     """
     if find_spec("torch") is None:
         raise InputError('gclsim torchrun needs PyTorch: in a clone of gcl-sim, pip install ".[torch]"')
-    if system is None and ranks:
-        place = what_ifs.applied_to(topology.smallest_pod(ranks))
-    else:
-        place = what_ifs.applied_to(topology.system(system or DEFAULT_SYSTEM))
-    workloads.simulate(
-        workloads.Workload(ranks or 1), place, compute_scale=compute_scale
-    )  # Refuse these early.
+    system = what_ifs.system(system_name, devices=ranks)
+    # Timing an empty workload refuses a bad --ranks or --compute-scale before the script runs.
+    workloads.simulate(workloads.Workload(ranks or 1), system, compute_scale=compute_scale)
 
     from gclsim.torch import optimizer_steps, run_script
     from gclsim.torch.recording.steps import step_table
@@ -76,7 +73,7 @@ def torchrun(
     run = run_script(
         script,
         arguments,
-        system=place,
+        system=system,
         ranks=ranks,
         method=method,
         wire=wire,
@@ -90,7 +87,7 @@ def torchrun(
         start_method="fork",
     )
     with progress(f"timing {len(run.workload):,} operations") as say:
-        simulation = workloads.simulate(run.workload, place, compute_scale=compute_scale)
+        simulation = workloads.simulate(run.workload, system, compute_scale=compute_scale)
         timed_steps = optimizer_steps(simulation)
         tables = [step_table(timed_steps)] if timed_steps else []
         data = {

@@ -92,6 +92,17 @@ def test_the_table_ranks_a_format_that_flushes_last_and_leads_with_the_error_tha
     assert report.rows[1].flushes == 1000 and report.rows[1].bias == -1
 
 
+def test_a_long_table_is_cut_to_the_two_ends_of_each_format():
+    report = accuracy(replicas=8, size=1024, formats="f143,float32,half")
+    (table,) = report.tables()
+    assert len(report.ranking().rows) == len(report.rows) > 40 and f"Of {len(report.rows)} rows" in table.note
+    expected = []
+    for format in ("float32", "half", "float32, f143 wire"):
+        errors = [row.relative_error for row in report.rows if row.format == format]
+        expected += [(format, min(errors)), (format, max(errors))]
+    assert [(row[0], row[2]) for row in table.rows] == expected
+
+
 def test_scale_multiplies_a_copy_of_the_users_arrays():
     data = np.random.default_rng(0).normal(0, 1e-7, (4, 100))
     how, before = {"formats": "half", "methods": "auto"}, data.copy()
