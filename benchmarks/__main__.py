@@ -22,19 +22,20 @@ SUBJECTS = [
 
 
 def cells(row: Row) -> list[str]:
-    beside, verdict = ["", "", ""], ""
+    beside = ["", "", ""]
+    verdicts = []
     if row.limit:
-        verdict = f"{row.limit:g} s: {'met' if row.ours <= row.limit else 'missed'}"
+        verdicts.append(f"{row.limit:g} s: {'met' if row.ours <= row.limit else 'missed'}")
     if row.theirs is not None:
         speed_up = row.theirs / row.ours
         beside = [row.peer, f"{row.theirs * 1e3:,.3f}", f"{speed_up:,.2f}x"]
         if row.target:
-            verdict = f"{row.target:.2f}x: {'met' if speed_up >= row.target else 'missed'}"
-    return [row.work, f"{row.ours * 1e3:,.3f}", *beside, "; ".join(filter(None, [verdict, row.note]))]
+            verdicts.append(f"{row.target:.2f}x: {'met' if speed_up >= row.target else 'missed'}")
+    return [row.work, f"{row.ours * 1e3:,.3f}", *beside, "; ".join(filter(None, [*verdicts, row.note]))]
 
 
 def compile_packages() -> None:
-    """pip compiled the peers' source, and would ours. In a checkout, each new process might do it again."""
+    """Compile our source to bytecode, as pip did the peers', so that no timed process has to."""
     for marker in Path(__file__).parents[1].glob("*/__init__.py"):
         compileall.compile_dir(marker.parent, quiet=1)
 
@@ -47,9 +48,11 @@ def main() -> None:
     if unknown := set(arguments.subjects) - set(SUBJECTS):
         parser.error(f"unknown subject {', '.join(sorted(unknown))}; the subjects are {', '.join(SUBJECTS)}")
     compile_packages()
-    print("| Work | Ours (ms) | Beside | Theirs (ms) | Speed-up | Target |\n|---|--:|---|--:|--:|---|")
+    print("| Work | Ours (ms) | Beside | Theirs (ms) | Speed-up | Target and notes |")
+    print("|---|--:|---|--:|--:|---|")
     for name in arguments.subjects:
-        subject, start = importlib.import_module(f"benchmarks.{name}"), time.perf_counter()
+        subject = importlib.import_module(f"benchmarks.{name}")
+        start = time.perf_counter()
         parts = [subject.measure]
         if arguments.more and hasattr(subject, "measure_more"):
             parts.append(subject.measure_more)

@@ -1,13 +1,12 @@
 """Building, compiling and running Poplar graphs on 1,472 tiles."""
 
 import gc
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import poplar_core as pc
-from benchmarks.harness import Row, side_by_side
+from benchmarks.harness import Row, seconds_of, side_by_side
 from poplibs_core import popops, poputil
 
 LINEAR = pc.VariableMappingMethod.LINEAR
@@ -45,10 +44,7 @@ def compiling(build: Callable[[int], Built], count: int, rounds: int) -> float:
     times = []
     for _ in range(rounds):
         gc.collect()
-        start = time.perf_counter()
-        engine = pc.Engine(*build(count))
-        times.append(time.perf_counter() - start)
-        del engine
+        times.append(seconds_of(lambda: pc.Engine(*build(count))))
     return float(np.median(times))
 
 
@@ -56,7 +52,7 @@ def running(side: int, count: int) -> Row:
     graph, program = operations(count, side)
     engine = pc.Engine(graph, program)
     engine.load(pc.LocalDevice(graph.target))
-    weights = np.full((side, side), 0, np.float32)
+    weights = np.zeros((side, side), np.float32)
 
     def plain() -> None:
         x = weights
@@ -69,7 +65,8 @@ def running(side: int, count: int) -> Row:
 
 def measure() -> Iterator[Row]:
     for build in (operations, vertices):
-        small, large = compiling(build, 10_000, 3), compiling(build, 100_000, 1)
+        small = compiling(build, 10_000, rounds=3)
+        large = compiling(build, 100_000, rounds=1)
         yield Row(f"Build and compile 10,000 {build.__name__}", small)
         yield Row(f"Build and compile 100,000 {build.__name__}", large, note=f"{large / small:.1f}x as long")
 

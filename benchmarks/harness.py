@@ -1,20 +1,35 @@
 """Timing ours and a peer's side by side."""
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-__all__ = ["ProcessRun", "Row", "gclsim_command", "side_by_side", "whole_process"]
+__all__ = [
+    "GLOO_ON_LOOPBACK",
+    "ProcessRun",
+    "Row",
+    "gclsim_command",
+    "peer_path",
+    "seconds_of",
+    "seconds_per_call",
+    "side_by_side",
+    "whole_process",
+]
+
+GLOO_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
 
 @dataclass(frozen=True)
 class Row:
+    """One line of the printed table."""
+
     work: str
     ours: float
     """Seconds of wall time."""
@@ -24,7 +39,7 @@ class Row:
     """The least speed-up wanted: 10 for ten times faster, 1 / 1.5 for within one and a half times."""
     note: str = ""
     limit: float | None = None
-    """The most seconds wanted, for work that has no peer."""
+    """The most seconds wanted, whatever a peer takes."""
 
 
 class ProcessRun(NamedTuple):
@@ -38,6 +53,16 @@ class ProcessRun(NamedTuple):
         return f"{self.cpu_seconds:.2f} CPU s, {self.peak_mib} MiB"
 
 
+def peer_path(variable: str) -> Path | None:
+    """Where an environment variable says that the user's copy of a peer is, or None if it is not set."""
+    if not (given := os.environ.get(variable)):
+        return None
+    path = Path(given).expanduser().absolute()
+    if not path.exists():
+        raise SystemExit(f"{variable} is {given}, which does not exist; see docs/benchmarks.md")
+    return path
+
+
 # A process's peak memory starts at its parent's, so a small process stands between.
 _STARTER = """
 import os, sys, time
@@ -48,7 +73,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
-def whole_process(command: list[str], folder: Path | None = None, rounds: int = 1) -> ProcessRun:
+def whole_process(command: Sequence[str | Path], folder: Path | None = None, rounds: int = 1) -> ProcessRun:
     """The median run of a command from start to exit, by default in an empty folder."""
     runs = []
     for _ in range(rounds):
@@ -66,6 +91,13 @@ def gclsim_command(line: str) -> list[str]:
     return [sys.executable, "-m", "gclsim", *line.split()]
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    """The wall time of one call, without the time to free its result."""
+    start = time.perf_counter()
+    _result = work()
+    return time.perf_counter() - start
+
+
 def side_by_side(*works: Callable[[], object], seconds: float = 1.0, rounds: int = 3) -> list[float]:
     """The median time of each, warmed up and then run in turn, so that all meet the same noise."""
     for work in works:
@@ -78,3 +110,14 @@ def side_by_side(*works: Callable[[], object], seconds: float = 1.0, rounds: int
             work()
             record.append(time.perf_counter() - start)
     return [statistics.median(record) for record in times]
+
+
+def seconds_per_call(call: Callable[[], object], barrier: Callable[[], object], calls: int) -> float:
+    """The mean time of a collective that every rank calls: warmed up, and then between two barriers."""
+    call()
+    barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    barrier()
+    return (time.perf_counter() - start) / calls

@@ -1,11 +1,11 @@
 """Predicting times, each in a new process, so that nothing is cached."""
 
 import sys
-import time
 from collections.abc import Iterator
+from functools import partial
 
 import gcl
-from benchmarks.harness import ProcessRun, Row, whole_process
+from benchmarks.harness import ProcessRun, Row, seconds_of, whole_process
 from gcl.collectives.declarations import COLLECTIVES
 
 _PROGRAM = """
@@ -20,7 +20,7 @@ LARGEST = ("pod(racks=1024)", "torus([64, 32, 32])", "cluster('dgx-h100', 8192)"
 
 
 def predicting(collective: str, system: str, method: str = "auto", rounds: int = 3) -> ProcessRun:
-    """It prints the seconds that the call alone took."""
+    """A process that makes one prediction, and prints the seconds that the call alone took."""
     program = _PROGRAM.format(collective=collective, system=system, method=method)
     return whole_process([sys.executable, "-c", program], rounds=rounds)
 
@@ -50,6 +50,4 @@ def measure() -> Iterator[Row]:
             run = predicting(collective, f"system({name!r})", method)
             yield Row(f"{work}, {name}, first call", float(run.printed))
         schedule = gcl.predict("all_reduce", "64MiB", name).plan.schedule
-        start = time.perf_counter()
-        gcl.verify(schedule)
-        yield Row(f"Verify an all-reduce, {name}", time.perf_counter() - start)
+        yield Row(f"Verify an all-reduce, {name}", seconds_of(partial(gcl.verify, schedule)))

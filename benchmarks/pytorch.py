@@ -12,10 +12,11 @@ from typing import Any
 
 import psutil
 
-from benchmarks.harness import Row
+from benchmarks.harness import GLOO_ON_LOOPBACK, Row, gclsim_command, seconds_per_call
 from gclsim_core.units import format_size
 
-RANKS, ROUNDS = 4, 5
+RANKS = 4
+ROUNDS = 5
 CALLS = {2**10: 100, 2**20: 20, 25 * 2**20: 3}
 """By the bytes of the whole array, how many calls are timed together."""
 ALL_REDUCE_TARGETS = dict(zip(CALLS, (10, 5, 2), strict=True))
@@ -59,22 +60,16 @@ def time_as_a_rank() -> None:
 
     import gclsim.torch  # noqa: F401
 
-    def seconds_a_call(call: Callable[[], object], count: int) -> float:
-        """Our barrier, the quicker one, closes both back ends' calls."""
-        call()
-        dist.barrier()
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        dist.barrier()
-        return (time.perf_counter() - start) / count
-
     dist.init_process_group("gcl")
     gloo = dist.new_group(backend="gloo")
     for nbytes, count in CALLS.items():
         ours, theirs = calls_on(None, nbytes), calls_on(gloo, nbytes)
         for name in ours:
-            rounds = [[seconds_a_call(calls[name], count) for calls in (ours, theirs)] for _ in range(ROUNDS)]
+            # Our barrier, the quicker one, closes both back ends' calls.
+            rounds = [
+                [seconds_per_call(calls[name], dist.barrier, count) for calls in (ours, theirs)]
+                for _ in range(ROUNDS)
+            ]
             if dist.get_rank() == 0:
                 print(json.dumps([name, nbytes, *map(statistics.median, zip(*rounds, strict=True))]))
     dist.destroy_process_group()
@@ -84,7 +79,7 @@ def collectives() -> Iterator[Row]:
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
     command += ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     command += ["--rdzv-conf=is_host=1", "-m", "benchmarks.pytorch"]
-    settings = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+    settings = GLOO_ON_LOOPBACK | {"OMP_NUM_THREADS": "1"}
     for line in subprocess.check_output(command, env=os.environ | settings, text=True).splitlines():
         name, nbytes, ours, theirs = json.loads(line)
         size = "" if name == "barrier" else f", {format_size(nbytes)}"
@@ -93,9 +88,10 @@ def collectives() -> Iterator[Row]:
 
 
 def dry_run() -> Row:
-    command = [sys.executable, "-m", "gclsim", "torchrun", "--system=dgx-h100", "--nodes=128", "--dry"]
+    command = gclsim_command("torchrun --system=dgx-h100 --nodes=128 --dry")
     command += [str(LLAMA), "--size=17b", "--tensor=8", "--steps=1"]
-    start, peak = time.perf_counter(), 0
+    peak = 0
+    start = time.perf_counter()
     driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while driver.poll() is None:
         try:
@@ -106,11 +102,11 @@ def dry_run() -> Row:
         except psutil.Error:
             pass  # It has just ended.
         time.sleep(0.1)
-    assert driver.returncode == 0
+    seconds = time.perf_counter() - start
+    if driver.returncode:
+        raise subprocess.CalledProcessError(driver.returncode, command)
     work = "Dry run of a 17-billion-parameter FSDP x tensor-parallel step on 1,024 GPUs, whole process"
-    return Row(
-        work, time.perf_counter() - start, note=f"{format_size(peak)} at most; the target is 15 s, 1 GiB"
-    )
+    return Row(work, seconds, note=f"{format_size(peak)} at most; the target is 1 GiB", limit=15)
 
 
 def measure() -> Iterator[Row]:

@@ -3,17 +3,15 @@
 The times are CPU seconds for `gcl.synthesize`, proof included, with numba's loops already in its cache.
 """
 
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
 
 import gcl
 import topology
-from benchmarks.harness import Row, gclsim_command, whole_process
+from benchmarks.harness import Row
 from topology import System
 
 SIZE = "256MiB"
@@ -86,10 +84,6 @@ def measure() -> Iterator[Row]:
     }
     for name, graph in large.items():
         yield searched("all_gather", _system(name, graph), target=1.05)
-    with tempfile.TemporaryDirectory() as folder:
-        path = topology.save(topology.torus([32, 32]), Path(folder, "torus.toml"))
-        run = whole_process([*gclsim_command(f"synthesize all-gather --size {SIZE}"), f"--system={path}"])
-    yield Row("Synthesize all_gather on torus 32 x 32, whole process", run.seconds, note=run.usage)
 
 
 def measure_more() -> Iterator[Row]:

@@ -2,7 +2,6 @@
 
 import gc
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,9 +11,10 @@ import numpy as np
 import gcl
 import replicas
 import topology
+from benchmarks.chakra import write_traces
 from benchmarks.graphs import operations
-from benchmarks.harness import Row
-from benchmarks.timeline import differing, write_fsdp
+from benchmarks.harness import Row, seconds_of
+from benchmarks.timeline import differing
 from gcl.collectives.declarations import COLLECTIVES
 from gclsim.training import plan
 from gclsim.workloads import Workload, read_chakra, simulate, write_chakra, write_report
@@ -59,7 +59,7 @@ def writing_chakra(count: int) -> None:
 
 def reading_chakra(ranks: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        write_fsdp(Path(folder), ["Ring"], [ranks], differ=True)
+        write_traces(Path(folder), ranks, differ=True)
         simulate(read_chakra(Path(folder, "fsdp")), topology.ring(ranks))
 
 
@@ -113,9 +113,7 @@ def jobs() -> Iterator[tuple[str, Callable[[int], None], int, int]]:
 
 def seconds_for(job: Callable[[int], None], size: int) -> float:
     gc.collect()
-    start = time.perf_counter()
-    job(size)
-    return time.perf_counter() - start
+    return seconds_of(partial(job, size))
 
 
 def measure() -> Iterator[Row]:

@@ -1,12 +1,11 @@
 """Each kind of call on `comm`, locally and on Ray, beside an all-gather that delivers as many bytes."""
 
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import replicas
-from benchmarks.harness import Row
+from benchmarks.harness import Row, seconds_per_call
 from gclsim_core.units import format_size
 
 CLUSTERS = (("local", 3), ("local", 24), ("ray", 6))
@@ -49,17 +48,9 @@ def calls_on(comm: replicas.Comm, elements: int) -> dict[str, Callable[[], objec
     }
 
 
-def seconds_a_call(comm: replicas.Comm, elements: int, count: int) -> dict[str, float]:
-    seconds = {}
-    for name, call in calls_on(comm, elements).items():
-        call()
-        comm.barrier()
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        comm.barrier()
-        seconds[name] = (time.perf_counter() - start) / count
-    return seconds
+def time_every_call(comm: replicas.Comm, elements: int, count: int) -> dict[str, float]:
+    calls = calls_on(comm, elements)
+    return {name: seconds_per_call(call, comm.barrier, count) for name, call in calls.items()}
 
 
 def measure() -> Iterator[Row]:
@@ -70,7 +61,7 @@ def measure() -> Iterator[Row]:
                 if size * nbytes > MOST_BYTES:
                     continue
                 count = min(30, max(2, MOST_BYTES // (8 * size * nbytes)))
-                seconds = cluster.run(seconds_a_call, elements, count)[0]
+                seconds = cluster.run(time_every_call, elements, count)[0]
                 baseline = seconds.pop(BASELINE)
                 for name, ours in seconds.items():
                     work = f"{backend} comm: {name}, {format_size(nbytes)} on {size}"
