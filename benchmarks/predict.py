@@ -15,8 +15,22 @@ start = time.perf_counter()
 predict({collective!r}, "64MiB", topology.{system}, method={method!r}).seconds
 print(time.perf_counter() - start)
 """
-LARGEST = ("pod(racks=1024)", "torus([64, 32, 32])", "cluster('dgx-h100', 8192)", "ring(65536)")
-"""Each has 65,536 devices."""
+LARGEST = (
+    "pod(racks=1024)",
+    "pod(racks=1023)",
+    "torus([64, 32, 32])",
+    "torus([16, 16, 16, 16])",
+    "mesh([256, 256])",
+    "ring(65536)",
+    "torus([65536], kinds='switch')",
+    "cluster('dgx-h100', 8192)",
+    "cluster('dgx-h100', 8191, nics=4)",
+    "fat_tree(65536)",
+    "fat_tree(65521, radix=20)",
+    "dragonfly(64, 32, 32)",
+    "dragonfly(129, 32, 16)",
+)
+"""Each has 65,536 devices, or an odd shape near that."""
 
 
 def predicting(collective: str, system: str, method: str = "auto", rounds: int = 3) -> ProcessRun:

@@ -20,7 +20,7 @@ LATENCY = 500e-9  # seconds
 
 
 def compare(side: int, tacos: Path | None, *, chunks: int = 1, target: float | None = None) -> Row:
-    """`chunks` is how many TACOS cuts each device's shard into. One is quickest, and more can give a better schedule."""
+    """TACOS cuts each shard into `chunks`. One is quickest, and more can give a better schedule."""
     work = f"Synthesize all_gather on torus {side} x {side}, whole process"
     with tempfile.TemporaryDirectory() as folder:
         topology.save(topology.torus([side, side], BANDWIDTH, LATENCY), Path(folder, "torus.toml"))

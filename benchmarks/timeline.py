@@ -1,4 +1,4 @@
-"""Whole workloads from Python: operations that differ by rank, and long loops."""
+"""Whole workloads from Python: operations that differ by rank, long loops, and sends that compete."""
 
 import random
 import time
@@ -27,6 +27,24 @@ def differing(operations: int, ranks: int = 256) -> Workload:
     return w
 
 
+def competing_sends(ranks: int = 1024) -> Iterator[Row]:
+    """Sends of different sizes that all hold each other up, so that each end changes the others' rates."""
+    rng = random.Random(0)
+    sizes = [rng.randrange(1 << 20, 1 << 24) for _ in range(ranks)]
+    round_a_ring = Workload(ranks)
+    round_a_ring.collective("all_reduce", "1GiB", stream="gradients")
+    to_one_rank = Workload(ranks)
+    for rank, size in enumerate(sizes):
+        round_a_ring.send(rank, (rank + 1) % ranks, size)
+        if rank:
+            to_one_rank.send(rank, 0, size)
+    for work, workload, system in [
+        ("under one collective", round_a_ring, topology.ring(ranks)),
+        ("to one rank", to_one_rank, topology.cluster("dgx-a100", nodes=ranks // 8)),
+    ]:
+        yield Row(f"Simulate sends {work}, {ranks:,} ranks", seconds_of(partial(simulate, workload, system)))
+
+
 def measure() -> Iterator[Row]:
     for operations in (100_000, 1_000_000):
         start = time.perf_counter()
@@ -40,3 +58,4 @@ def measure() -> Iterator[Row]:
     with looped.repeat(1_000_000):
         looped.collective("all_reduce", "1MiB", after=[looped.compute(1e-3, ranks=range(8))])
     yield Row("Simulate a loop of a million passes", seconds_of(partial(simulate, looped, "pod16")))
+    yield from competing_sends()
