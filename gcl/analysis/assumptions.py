@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from gcl.planning.planner import PLANNER
 from gcl.timing.measured import Footprint, measured_run
 from gcl.timing.timing import Timing
+from gclsim_core.names import listed
 from gclsim_core.tables import Table
 from gclsim_core.units import counted, format_quantity, format_size
 from topology import Parameter
-from topology.fit import listed
 
 __all__ = [
     "Assumption",
