@@ -20,7 +20,6 @@ from gcl.calls.call import Call
 from gcl.methods import Method
 from gcl.planning.fitted import fitted_methods
 from gcl.planning.planner import PLANNER
-from gcl.planning.search import Search
 from topology import Protocol, System
 
 __all__ = ["Response"]
@@ -74,8 +73,7 @@ def _options(measurement: Measurement, system: System) -> Iterator[list[np.ndarr
         yield from ([np.array([[1, *np.multiply(loads, size)]])] for size in measurement.sizes)
         return
     calls = calls_of(measurement, system)
-    usual = PLANNER.time(calls[-1])
-    search = Search(usual.call.collective, usual.plan.layout, lambda _: 0.0)
+    search = PLANNER.search(calls[-1])
     methods = []
     for method in fitted_methods(system, search) or _chosen_for(calls):
         timing = PLANNER.time(calls[-1].by(method))
