@@ -51,16 +51,14 @@ class CollectiveCall:
 
     @cached_property
     def nbytes(self) -> int:
-        """One rank's input."""
+        """The bytes of one rank's input."""
         return sum(prod(tensor.shape) * tensor.dtype.itemsize for tensor in self.call.tensors)
 
     @cached_property
     def leaves_method_to_system(self) -> bool:
         call = self.call
-        return (
-            call.settings.method_origin
-            == settings_from(None, None, call.system, call.collective).method_origin
-        )
+        default = settings_from(None, None, call.system, call.collective)
+        return call.settings.method_origin == default.method_origin
 
     def by(self, method: MethodLike) -> Self | None:
         """The same by another method, or None if that method does not do this collective."""
@@ -71,6 +69,7 @@ class CollectiveCall:
         return price_of(PLANNER.time(self.placed(system, groups)))
 
     def placed(self, system: System, groups: Members) -> Call:
+        """The call, moved to this system and these groups."""
         call = self.call
         placement = replace(call.placement, system=system)
         rows = np.array(groups)
@@ -90,6 +89,7 @@ class CollectiveCall:
 
 
 def price_of(timing: Timing) -> Price:
+    """What a collective asks of the timeline: its time alone, and each phase's load on the links."""
     stages = [
         Stage(seconds, LinkPattern(links, nbytes, phase.steps * message))
         for (seconds, links, nbytes), phase, message in zip(
@@ -111,7 +111,10 @@ class PlacedCall(NamedTuple):
 
 
 def collective_of(call: Call) -> PlacedCall:
-    """A process's replicas share one, so that none lists all the others and their records compare at once."""
+    """A call as the timeline takes it, with the replicas of its groups.
+
+    The replicas of a process share one such value, which saves memory and lets their records compare at once.
+    """
 
     def describe() -> PlacedCall:
         return PlacedCall(CollectiveCall(call), tuple(map(tuple, call.membership.replicas.tolist())))
@@ -120,7 +123,7 @@ def collective_of(call: Call) -> PlacedCall:
 
 
 def _mean_message_bytes(timing: Timing) -> list[float]:
-    """From one IPU to another, in each phase."""
+    """The mean size of a message from one IPU to another, in each phase."""
     call, schedule = timing.call, timing.plan.schedule
     chunk_bytes = timing.chunk_bytes / call.placement.ipus_per_replica
     if call.counts is not None:  # Then a chunk's bytes are those of one element.
@@ -144,7 +147,7 @@ def unplaced(replicas: int, ipus_per_replica: int) -> dict[str, Any]:
 
 
 def _membership_of(placement: Placement, rows: np.ndarray) -> Membership:
-    """For a row of replicas per group. Evenly spaced groups are spelt as `group=` would spell them."""
+    """A group for each row of replicas. Evenly spaced groups are spelt as `group=` would spell them."""
     size, rising = rows.shape[1], np.sort(rows, axis=None)
     stride = int(np.searchsorted(rising, rows[0, 1])) if size > 1 else 1
     if stride and rows.size % (size * stride) == 0:

@@ -1,4 +1,4 @@
-"""The counts that a job may have. Past them it is refused at once rather than run out of memory."""
+"""Limits on the size of a job. A job past one is refused at once, rather than running out of memory."""
 
 __all__ = ["MAX_BYTES", "MAX_MOVES", "MAX_SLOTS", "MAX_TRANSFERS"]
 

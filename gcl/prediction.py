@@ -92,7 +92,9 @@ def sized_call(collective: Collective | str, size: Size, dtype: DTypeLike, **key
     evenly_named, is_uneven = collective, False
     if isinstance(collective, str) and collective.rstrip().endswith(("v", "V")):
         evenly_named, is_uneven = collective.rstrip()[:-1].rstrip("_-"), True
-    if not isinstance(size, list | tuple | np.ndarray):
+    if isinstance(size, np.ndarray):
+        size = size.tolist()
+    if not isinstance(size, list | tuple):
         if is_uneven:
             label = collective_named(evenly_named).label
             raise InputError(f"{label}-v has uneven shards, so give a list of sizes and not {size!r}")

@@ -1,6 +1,6 @@
 """The floor on bandwidth: what must cross between parts of a system, over the rates of the links there.
 
-Any way to part the system gives a true floor. So the searches for narrow ones need only be good, not right.
+Any way to part the system gives a true floor. So a search that misses the narrowest only loosens it.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _MOST_LINKS_SEARCHED = 2**15
 
 class BandwidthFloor(NamedTuple):
     seconds_per_byte: float
-    """Of the part of the whole array that one IPU of a replica has."""
+    """For each byte of the share of the whole array that one IPU of a replica has."""
     cut: str
     """The links that set it, in words."""
 

@@ -19,7 +19,7 @@ from gclsim_core.units import format_seconds
 __all__ = ["Bound", "Floors", "bound_from"]
 
 Floors = Mapping[str, tuple[LatencyFloor, BandwidthFloor]]
-"""For each of a system's protocols. They hold for any size."""
+"""The floors under each of a system's protocols. They hold for any size."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +28,7 @@ class Bound(Displayed):
 
     wait: float = 0.0
     latency: float = 0.0
-    """Library overhead included."""
+    """This includes the library's overhead."""
     bandwidth: float = 0.0
     reduction: float = 0.0
     steps: int = 0

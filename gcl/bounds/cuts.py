@@ -20,7 +20,7 @@ _MOST_CAPACITY = 2**29  # Flows are found in 32-bit integers.
 
 
 def narrow_cuts(collective: Collective, system: System, group: np.ndarray, root: int) -> Iterator[np.ndarray]:
-    """Each is true for the nodes on one side."""
+    """The narrowest cuts that a collective's data must cross, each as a mask of the nodes on one side."""
     links, at_root = system.links, group[root : root + 1]
     rates = np.where(links.failed, 0, links.rate)
     if np.isinf(rates).any():

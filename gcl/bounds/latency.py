@@ -1,4 +1,4 @@
-"""The floor on latency: word of one rank must reach the rank that is furthest from it."""
+"""The floor on latency: data from one rank must reach the rank that is furthest from it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -40,7 +40,7 @@ def latency_floor(call: Call, system: System) -> LatencyFloor:
 
 
 def _furthest_on_a_graph(call: Call, system: System, source: int, group: np.ndarray) -> float:
-    """By the quickest way, which need not be the usual route."""
+    """The seconds to the furthest rank by the quickest way, which need not be the usual route."""
     from scipy.sparse.csgraph import dijkstra
 
     from gcl.bounds.prices import shortest_of_parallel
@@ -58,8 +58,12 @@ def _furthest_on_a_graph(call: Call, system: System, source: int, group: np.ndar
 def _furthest_on_ladders(
     system: System, ladder: Ladder, source: int, group: np.ndarray, width: int
 ) -> tuple[int, float, float]:
-    """A transfer goes along the ladder, no further than the reach, or across to a counterpart."""
-    (rack, here), (racks, places) = divmod(source, ladder.domain_size), np.divmod(group, ladder.domain_size)
+    """The steps, their fixed seconds and the seconds of travel to the furthest rank on a POD.
+
+    In one step, data goes along the ladder as far as the reach, or across to a counterpart in another rack.
+    """
+    rack, here = divmod(source, ladder.domain_size)
+    racks, places = np.divmod(group, ladder.domain_size)
     rungs, crossings = abs(places // 2 - here // 2), abs(racks - rack)
     if ladder.torus:
         rungs = np.minimum(rungs, ladder.domain_size // 2 - rungs)
@@ -68,9 +72,9 @@ def _furthest_on_ladders(
     moves = np.maximum(ceil_div(rungs, reach), places != here)
     furthest = np.lexsort((places % 2 != here % 2, rungs, moves + crossings))[-1]
 
-    sound = replace(system, failed_links=()) if system.failed_links else system
-    along = sound.exchange(here, places[furthest], 0)
-    across = sound.exchange(0, ladder.domain_size * (ladder.racks > 1), 0)
+    healthy = replace(system, failed_links=()) if system.failed_links else system
+    along = healthy.exchange(here, places[furthest], 0)
+    across = healthy.exchange(0, ladder.domain_size * (ladder.racks > 1), 0)
     steps = int(moves[furthest] + crossings[furthest])
     seconds = (
         steps * system.step_overhead + moves[furthest] * along.fixed + crossings[furthest] * across.fixed

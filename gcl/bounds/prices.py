@@ -101,7 +101,7 @@ def loosely_joined_parts(system: System) -> Iterator[np.ndarray]:
 
 
 def _rates(system: System) -> csr_array:
-    """From each node to each other, over all the healthy links between them."""
+    """The rate from each node to each neighbour, summed over the healthy links between them."""
     links, healthy = system.links, ~system.links.failed
     ends = links.source[healthy].astype(np.int32), links.target[healthy].astype(np.int32)
     return csr_array((np.minimum(links.rate[healthy], 1e30), ends), (system.num_nodes,) * 2)

@@ -16,6 +16,7 @@ from gcl.groups.comm_group import CommGroup, Groups
 from gcl.groups.membership import Membership
 from gcl.groups.placement import Placement, SystemLike
 from gcl.limits import MAX_BYTES
+from gcl.methods.registry import Choice
 from gcl.schedules.chunking import Chunking
 from gcl.wires import Codec, WireLike, wire_from
 from gclsim_core.errors import InputError
@@ -34,11 +35,13 @@ Counts = tuple[int, ...] | tuple[tuple[int, ...], ...]
 
 
 class TensorSpec(NamedTuple):
+    """One of a call's tensors, without its data."""
+
     shape: Shape
-    """Of one rank's input."""
+    """The shape of one rank's input."""
     dtype: np.dtype
     elements: int
-    """Of the whole array: an all-gather's output, a reduce-scatter's input."""
+    """The elements of the whole array: an all-gather's output, a reduce-scatter's input."""
 
 
 class ChunkSize(NamedTuple):
@@ -66,9 +69,9 @@ class Call:
     wire: Codec | None
     accumulator: np.dtype | None
     tensors: tuple[TensorSpec, ...] = ()
-    """They travel together, as one collective."""
+    """The tensors travel together, as one collective."""
     counts: Counts | None = None
-    """Where shards are uneven."""
+    """The elements of each shard, if the shards are uneven."""
 
     @classmethod
     def of(
@@ -119,9 +122,8 @@ class Call:
         """The same call on a whole array of so many bytes, as nccl-tests counts them."""
         kind = as_dtype(dtype)
         elements = ceil_div(parse_size(size), kind.itemsize)
-        return self._with(
-            [TensorSpec(self.collective.input_shape(elements, self.groups.size), kind, elements)]
-        )
+        shape = self.collective.input_shape(elements, self.groups.size)
+        return self._with([TensorSpec(shape, kind, elements)])
 
     def with_counts(self, counts: Any, dtype: DTypeLike = "float32") -> Self:
         """The same call with uneven shards of so many elements. Inputs and results are then flat."""
@@ -146,15 +148,13 @@ class Call:
 
     def on(self, system: System) -> Self:
         """The same call on another system."""
-        return replace(
-            self, membership=replace(self.membership, placement=replace(self.placement, system=system))
-        )
+        placement = replace(self.placement, system=system)
+        return replace(self, membership=replace(self.membership, placement=placement))
 
-    def by(self, method: Any) -> Self:
+    def by(self, method: Choice) -> Self:
         """The same call by another method, given as `Settings.method` holds it."""
-        return replace(
-            self, settings=replace(self.settings, method=method, method_origin=Settings.method_origin)
-        )
+        settings = replace(self.settings, method=method, method_origin=Settings.method_origin)
+        return replace(self, settings=settings)
 
     @property
     def placement(self) -> Placement:
@@ -175,7 +175,7 @@ class Call:
 
     @cached_property
     def wire_size(self) -> int:
-        """The same in the wire format, where there is one."""
+        """The bytes of the whole arrays in the wire format, where there is one."""
         return sum(int(self._size_of(tensor, tensor.elements).on_wire) for tensor in self.tensors)
 
     @cached_property
@@ -190,7 +190,8 @@ class Call:
 
     def chunkings(self, chunks: int) -> list[Chunking]:
         """How each tensor is cut for a schedule of so many chunks."""
-        ranks, chunkings = self.groups.size, []
+        ranks = self.groups.size
+        chunkings = []
         for tensor, output_shape in zip(self.tensors, self.output_shapes, strict=True):
             shard = prod(output_shape) if self.collective.scatters else ceil_div(tensor.elements, ranks)
             chunking = Chunking.of(tensor.elements, shard, tensor.dtype.itemsize, chunks, ranks, self.system)
@@ -208,15 +209,15 @@ class Call:
         return replace(chunking, shard=shard, grain=lcm(chunking.grain, block))
 
     def chunk_size(self, chunks: int) -> ChunkSize:
-        """In a schedule of so many chunks. Uneven shards are costed by the element, so this is then one's."""
+        """The size of a chunk in a schedule of so many. With uneven shards, it is the size of one element."""
         if self.counts is not None:
             elements = max(self.tensors[0].elements, 1)
             return ChunkSize(*(nbytes / elements for nbytes in self._size_of(self.tensors[0], elements)))
         pairs = zip(self.tensors, self.chunkings(chunks), strict=True)
         sizes = [self._size_of(tensor, chunking.chunk) for tensor, chunking in pairs]
-        return (
-            sizes[0] if len(sizes) == 1 else ChunkSize(*map(sum, zip(ChunkSize(0, 0), *sizes, strict=True)))
-        )
+        if len(sizes) == 1:
+            return sizes[0]
+        return ChunkSize(*map(sum, zip(ChunkSize(0, 0), *sizes, strict=True)))
 
     @cached_property
     def delays(self) -> dict[int, float]:
@@ -257,7 +258,7 @@ class Call:
 
 
 def _holds_every_value(wide: np.dtype, narrow: np.dtype) -> bool:
-    """No two narrow formats do that for each other: each has more range or more precision."""
+    """No narrow format holds every value of another, since it has either less range or less precision."""
     return wide == narrow or (not is_narrow(wide) and wide.itemsize >= narrow.itemsize)
 
 

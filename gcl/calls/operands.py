@@ -24,7 +24,7 @@ __all__ = [
 
 
 def works_in_place(call: Call) -> bool:
-    """Whether it reads each element before it writes over it, so that an output may be its own input."""
+    """Whether a call reads each element before it writes over it, so that an output may be its input."""
     rounds_what_others_read = call.wire is not None and not call.collective.reduces
     return not (call.collective.sharded or rounds_what_others_read)
 
@@ -57,12 +57,14 @@ def _refuse_masks(data: Any) -> None:
 
 
 def tensors_of(data: Any) -> list[np.ndarray]:
+    """The one array that was given, or each of a list of them."""
     return list(map(as_array, data)) if is_list_form(data) else [as_array(data)]
 
 
 def destinations_of(
     out: Any, tensors: list[np.ndarray], shapes: Sequence[tuple[int, ...]]
 ) -> list[np.ndarray]:
+    """The arrays of `out`, checked against the tensors' types and the results' shapes."""
     results = list(out) if is_list_form(out) else [out]
     _refuse_masks(results)
     if len(results) != len(tensors) or not all(

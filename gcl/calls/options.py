@@ -69,6 +69,8 @@ _FORWARDING = ("syncful.useStoreAndForward", "syncful.useForwardingToSupportStri
 
 @dataclass(frozen=True)
 class Settings:
+    """A call's method and options, once the program, the environment and the defaults are combined."""
+
     method: Choice
     ring_layout: str
     all_to_all: str
@@ -80,7 +82,7 @@ class Settings:
     mixed_orders: bool = False
     """Whether floats may be reduced by a schedule whose ranks sum in different orders."""
     method_origin: str = "it was asked for"
-    """Who chose the method, as a reason."""
+    """Who asked for the method, worded as the reason that a timing gives."""
     in_force: tuple[str, ...] = field(default=())
     """The options that were set, as `name=value`, to be shown with the answer."""
 
@@ -125,7 +127,7 @@ def is_schedule_path(method: object) -> bool:
 
 
 def method_from(method: object) -> Choice:
-    """From anything that can be given as `method=`."""
+    """The choice that is meant by anything that can be given as `method=`."""
     if isinstance(method, type) and issubclass(method, Method):
         return method
     if isinstance(method, Method):

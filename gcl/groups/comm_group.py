@@ -16,6 +16,8 @@ __all__ = ["CommGroup", "CommGroupType", "Groups"]
 
 
 class CommGroupType(enum.Enum):
+    """The ways to cut replicas into groups. `CommGroup` describes them."""
+
     ALL = enum.auto()
     CONSECUTIVE = enum.auto()
     ORTHOGONAL = enum.auto()
@@ -28,10 +30,6 @@ class Groups:
     replicas: int
     size: int
     stride: int = 1
-
-    @property
-    def first(self) -> range:
-        return range(0, self.size * self.stride, self.stride)
 
     @property
     def members(self) -> np.ndarray:
@@ -60,7 +58,22 @@ class Groups:
 
 @dataclass(frozen=True, init=False)
 class CommGroup:
-    """`size` is always the number of members. A size or a stride of 0 takes the type's default."""
+    """How the replicas are cut into groups, each of which runs a collective among its own members.
+
+    Parameters
+    ----------
+    type
+        ALL is one group. CONSECUTIVE groups are neighbours. ORTHOGONAL groups are spread as far as can be.
+    size
+        The number of members, whatever the type. With 0, the groups are as large as the stride allows.
+    stride
+        How many replicas apart the members of a consecutive group are.
+
+    Examples
+    --------
+    >>> CommGroup("orthogonal", 2).over(replicas=4).members.tolist()
+    [[0, 2], [1, 3]]
+    """
 
     type: CommGroupType
     size: int
@@ -86,13 +99,14 @@ class CommGroup:
         return cls(kind, *map(int, numbers))
 
     def over(self, replicas: int) -> Groups:
+        """The groups that this makes of so many replicas."""
         size, stride = self.size, self.stride
         if self.type is CommGroupType.ALL:
             size, stride = replicas, 1
         size = size or max(replicas // stride, 1)
         if replicas % size:
             raise InputError(
-                f"group size {size} does not divide {replicas} replicas; sizes that do: {divisors(replicas)}"
+                f"group size {size} does not divide {replicas} replicas; sizes that do: {_divisors(replicas)}"
             )
         if self.type is CommGroupType.ORTHOGONAL:
             if stride not in (1, replicas // size):
@@ -104,10 +118,10 @@ class CommGroup:
         if replicas % (size * stride):
             raise InputError(
                 f"group size {size} times stride {stride} does not divide {replicas} replicas; "
-                f"strides that do: {divisors(replicas // size)}"
+                f"strides that do: {_divisors(replicas // size)}"
             )
         return Groups(replicas, size, stride if size > 1 else 1)
 
 
-def divisors(number: int) -> str:
+def _divisors(number: int) -> str:
     return ", ".join(str(each) for each in range(1, number + 1) if number % each == 0)

@@ -11,7 +11,10 @@ _NEGLIGIBLE = 8  # Links are left out if the next slowest is this many times fas
 
 
 def can_pin(membership: Membership) -> bool:
-    """A POD's routes are its hardware's, and a pinned route serves only one pair of devices."""
+    """Whether a schedule may choose its own routes.
+
+    A POD's hardware fixes its routes, and a pinned route serves only one pair of devices.
+    """
     placement, groups = membership.placement, membership.groups
     return not placement.system.ladder and placement.ipus_per_replica == 1 and groups.size == groups.replicas
 

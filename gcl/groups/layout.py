@@ -26,7 +26,7 @@ RING_LAYOUTS = (
 
 
 class Axis(NamedTuple):
-    """One of the system's levels, as it parts a group: each of its parts holds `size` of the one before."""
+    """One of the system's levels, as a group meets it. Each part holds `size` parts of the level below."""
 
     name: str
     shape: str
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
 
     @property
     def is_switched(self) -> bool:
-        """Whether every two of the `size` are as near as any other two."""
+        """Whether all of its parts are equally near to one another."""
         return self.shape in ("switch", "full")
 
     @property
@@ -65,6 +65,7 @@ class Layout:
 
     @property
     def is_tree(self) -> bool:
+        """Whether the routes between the ranks are those of a tree."""
         return self.placement.system.is_tree_among(self.devices)
 
     @property
@@ -135,7 +136,7 @@ class Layout:
 
     @property
     def mirrored_ring(self) -> np.ndarray:
-        """The second serpent of a barley twist. Any other ring is its own mirror image."""
+        """The second of a barley twist's two intertwined rings. Any other ring is its own mirror image."""
         return self.ring ^ 1 if self.name == "barley-twist" else self.ring
 
     @cached_property
@@ -178,7 +179,7 @@ class Layout:
 
     @property
     def likeness(self) -> Hashable:
-        """The same for groups that lie alike, so that one schedule suits them all."""
+        """A value that is equal for groups that lie alike, and that can therefore share a schedule."""
         return self.name, self.closed, self.reach, self.axes, self.uneven_nodes, self.ring.tobytes()
 
     def split(self, width: int) -> tuple[Self, Self]:
@@ -186,10 +187,8 @@ class Layout:
         wanted = self.wanted if self.crosses_racks else "auto"
         inner, outer = self.axes[:1], self.axes[1:]
         if self.axes and not (outer and inner[0].size == width):
-            inner, outer = (
-                (inner[0]._replace(size=width),),
-                (self.axes[-1]._replace(size=self.ranks // width),),
-            )
+            inner = (inner[0]._replace(size=width),)
+            outer = (self.axes[-1]._replace(size=self.ranks // width),)
         block = replace(
             self, members=compactly(self.members[:width]), wanted=wanted, per_rack=None, axes=inner
         )
@@ -228,7 +227,7 @@ def compactly(replicas: Sequence[int] | np.ndarray) -> range | tuple[int, ...]:
 
 
 def axes_of(placement: Placement, replicas: np.ndarray) -> tuple[Axis, ...]:
-    """For a group off a POD, whose replicas are in the order in which they lie."""
+    """The levels that part a group evenly, off a POD. The replicas are in the order in which they lie."""
     if placement.system.ladder:
         return ()
     levels, devices = placement.system.levels, replicas * placement.ipus_per_replica

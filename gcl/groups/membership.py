@@ -1,5 +1,6 @@
 """Who takes part in a call: a communicator's replicas, cut into groups that run side by side."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -22,20 +23,22 @@ class AlikeGroups:
     """Groups that lie alike on the system, and so share a schedule."""
 
     layout: Layout
-    """That of the first of them."""
+    """The layout of the first of these groups."""
     groups: np.ndarray
-    """Their numbers."""
+    """The numbers of these groups."""
     rank_at: np.ndarray | None = None
     """The rank at each of the layout's places, where ranks do not rise with their replicas."""
 
 
 @dataclass(frozen=True)
 class Membership:
+    """The replicas of a call, the system that they lie on, and the groups into which they are cut."""
+
     placement: Placement
     communicator: range | tuple[int, ...]
     """The replicas that take part, in the order of their ranks."""
     groups: Groups
-    """Of the communicator's ranks."""
+    """How the communicator's ranks are cut into groups."""
 
     @classmethod
     def of(cls, placement: Placement, ranks: Sequence[int] | None, group: CommGroup | str | None) -> Self:
@@ -70,15 +73,15 @@ class Membership:
         one_program = system.ladder and isinstance(self.communicator, range)
         if not each_apart and (one_program or self.groups.size == 1):
             return (AlikeGroups(layout_of(0), np.arange(len(rows))),)
-        sorts: dict[Hashable, tuple[Layout, list[int]]] = {}
+        kinds: dict[Hashable, tuple[Layout, list[int]]] = {}
         for group in range(len(rows)):
             layout = layout_of(group)
             key = group if each_apart or len(rows) == 1 else (layout.likeness, rank_at[group].tobytes())
-            sorts.setdefault(key, (layout, []))[1].append(group)
+            kinds.setdefault(key, (layout, []))[1].append(group)
         in_order = (rows == rising).all(axis=1)
         return tuple(
             AlikeGroups(layout, np.array(groups), None if in_order[groups[0]] else rank_at[groups[0]])
-            for layout, groups in sorts.values()
+            for layout, groups in kinds.values()
         )
 
 
@@ -93,6 +96,6 @@ def _checked(ranks: Sequence[int], replicas: int) -> range | tuple[int, ...]:
         stray = lowest if lowest < 0 else highest
         raise InputError(f"there is no rank {shown(stray)}; the ranks are 0 to {replicas - 1}")
     if not isinstance(listed, range) and len(set(listed)) < len(listed):
-        repeated = next(rank for place, rank in enumerate(listed) if rank in listed[:place])
+        repeated = next(rank for rank, count in Counter(listed).items() if count > 1)
         raise InputError(f"rank {repeated} is listed twice")
     return compactly(listed)

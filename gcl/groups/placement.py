@@ -62,6 +62,7 @@ class Placement:
         return (ladder.domain_size if ladder else self.system.num_ipus) // self.ipus_per_replica
 
     def ipus(self, replicas: np.ndarray) -> np.ndarray:
+        """All the IPUs of each of these replicas, in turn."""
         if self.ipus_per_replica == 1:
             return replicas
         return (replicas[:, None] * self.ipus_per_replica + np.arange(self.ipus_per_replica)).ravel()

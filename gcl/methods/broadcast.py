@@ -2,25 +2,15 @@
 
 import numpy as np
 
-from gcl.collectives.declarations import (
-    COLLECTIVES,
-    Collective,
-    Holding,
-)
+from gcl.collectives.declarations import COLLECTIVES, Collective, Holding
 from gcl.groups.layout import Layout
 from gcl.methods.method import GeneralMethod
 from gcl.schedules.schedule import Flow, Schedule, check_transfers
 
-__all__ = ["Broadcast", "all_pairs"]
+__all__ = ["Broadcast"]
 
 MOST_PAIRS_TRIED = 2**20
-"""In all groups together: 1,024 ranks in one group, or 16,384 in racks of 64."""
-
-
-def all_pairs(ranks: int) -> tuple[np.ndarray, np.ndarray]:
-    """Senders in rank order, which is therefore the order in which every receiver reduces."""
-    check_transfers(ranks * ranks)
-    return np.divmod(np.arange(ranks * ranks), ranks)
+"""The most that a search tries, in all groups together: one group of 1,024, or 16,384 in racks of 64."""
 
 
 class Broadcast(GeneralMethod):
@@ -46,14 +36,14 @@ class Broadcast(GeneralMethod):
         if not (collective.reduces or collective.transposes):  # What a rank has already stays where it is.
             moving = sender != receiver
             sender, receiver = sender[moving], receiver[moving]
-        source = (sender if collective.gathers else receiver) if collective.sharded else np.zeros_like(sender)
+        owner = sender if collective.gathers else receiver
         flow = Flow(
             collective.label,
             "the root and each rank" if collective.rooted else "all pairs",
             sender,
             receiver,
             steps=np.array([0]),
-            source=source,
+            source=owner if collective.sharded else np.zeros_like(sender),
             target=ranks + sender if collective.transposes else None,
             reduce=sender > 0 if collective.reduces else False,  # The first overwrites, and the rest add.
         )

@@ -26,22 +26,22 @@ from gcl.methods.clockwise_ring import ClockwiseRing
 from gcl.methods.direct import Direct
 from gcl.methods.drop_off import DropOff
 from gcl.methods.halving_doubling import HalvingDoubling
-from gcl.methods.method import EVERY_COLLECTIVE, GeneralMethod, Method
+from gcl.methods.method import EVERY_COLLECTIVE, GeneralMethod, Method, in_turn
 from gcl.methods.multi_ring import MultiRing
 from gcl.methods.outlines import MOST_LISTED
 from gcl.methods.pipelining import one_after_another, pipelined, side_by_side
 from gcl.methods.two_level import level_by_level
 from gcl.methods.uneven_nodes import scatter_through_home
-from gcl.schedules.compose import cut_alike, in_sequence, mirrored, renumbered
+from gcl.schedules.compose import cut_alike, mirrored, renumbered
 from gcl.schedules.schedule import Schedule
 from gclsim_core.limits import whole_number
 
 __all__ = ["ByDimension", "ByLevel"]
 
 _MOST_PAIRS = 2**24
-"""Of an all-to-all on all its levels. It has no cheaper way."""
+"""The most transfers that an all-to-all may list, on all its levels together, and still be tried."""
 _MOST_UNROLLED = 2**20
-"""Ranks times the hops of their rings, or their all-to-all's peers, in a pipeline."""
+"""For a pipeline to be tried: the ranks times the hops of their rings, or their peers in an all-to-all."""
 _MOST_SLOWING = 4
 """How much finer the chunks may get, in all, to keep short dimensions in time with long ones."""
 
@@ -50,6 +50,8 @@ _IN_TWO_HALVES = {BROADCAST: (SCATTER, ALL_GATHER), REDUCE: (REDUCE_SCATTER, GAT
 
 @dataclass(frozen=True)
 class _Levelled(GeneralMethod):
+    """Picks a method for each level. A subclass says in which order the levels run."""
+
     collectives = EVERY_COLLECTIVE
 
     direct: bool = False
@@ -83,11 +85,9 @@ class _Levelled(GeneralMethod):
     def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:
         if collective not in _IN_TWO_HALVES:
             return self._in_phases(collective, layout, root)
-        first, second = cut_alike(
-            *(self._in_phases(half, layout, root) for half in _IN_TWO_HALVES[collective])
-        )
-        flows, scratch = in_sequence(first.flows, second.flows), max(first.scratch, second.scratch)
-        return Schedule(collective, layout.ranks, first.chunks, flows, scratch, root)
+        halves = [self._in_phases(half, layout, root) for half in _IN_TWO_HALVES[collective]]
+        first, second = cut_alike(*halves)
+        return in_turn(collective, first, second, root)
 
 
 def _counts_pairs_along(axis: Axis, layout: Layout) -> bool:
@@ -179,6 +179,8 @@ def _slowings(layout: Layout) -> list[int]:
 
 @dataclass(frozen=True)
 class _Slowed(GeneralMethod):
+    """Another method, with each of its steps spread over `by` steps."""
+
     method: Method
     by: int
 

@@ -16,7 +16,7 @@ __all__ = ["CustomSchedule", "Local"]
 
 @dataclass(frozen=True)
 class CustomSchedule(Method):
-    """It is compared by what the schedule does, so equal schedules share a plan and no others do."""
+    """A user's schedule as a method. It is compared by its transfers, so only equal ones share a plan."""
 
     per_level = False
 
@@ -32,7 +32,7 @@ class CustomSchedule(Method):
         return cls((source.name, source.digest), source)
 
     def serves(self, collective: Collective) -> bool:
-        """`schedule` has the clearer message."""
+        """Always, so that `schedule` reports a mismatch, with its clearer message."""
         return True
 
     def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:

@@ -15,9 +15,10 @@ from gcl.methods.clockwise_ring import ClockwiseRing
 from gcl.methods.method import Method
 from gcl.methods.pipelining import pipelined
 from gcl.methods.striped_broadcast import StripedBroadcast
+from gcl.methods.tree import up_and_down
 from gcl.methods.two_level import level_by_level
 from gcl.methods.uneven_nodes import along_chains, leaders_of
-from gcl.schedules.compose import backwards, embed, in_sequence
+from gcl.schedules.compose import embed, in_sequence
 from gcl.schedules.schedule import Flow, Schedule
 from gclsim_core.limits import whole_number
 
@@ -65,7 +66,7 @@ class _TwoTrees(Method):
         return Schedule(BROADCAST, layout.ranks, 2, _down_both(others, above=root), root=root)
 
     def all_reduce(self, layout: Layout) -> Schedule:
-        return _up_and_down(_down_both(np.arange(layout.ranks)), layout.ranks, chunks=2)
+        return up_and_down(_down_both(np.arange(layout.ranks)), layout.ranks, chunks=2)
 
 
 def _through_uneven_nodes(sizes: np.ndarray) -> Schedule:
@@ -74,12 +75,7 @@ def _through_uneven_nodes(sizes: np.ndarray) -> Schedule:
     chunks = np.arange(2 * len(leaders)).reshape(-1, 2, 1)
     trees = Schedule(BROADCAST, len(sizes), 2, _down_both(np.arange(len(sizes))))
     down = in_sequence(embed(trees, leaders, chunks), list(along_chains(sizes, leaders, width=2)))
-    return _up_and_down(down, int(sizes.sum()), chunks.size)
-
-
-def _up_and_down(down: tuple[Flow, ...], ranks: int, chunks: int) -> Schedule:
-    """An all-reduce that sums backwards along the flows of a broadcast, and then runs that broadcast."""
-    return Schedule(ALL_REDUCE, ranks, chunks, in_sequence(backwards(down, "reduce", reduce=True), down))
+    return up_and_down(down, int(sizes.sum()), chunks.size)
 
 
 def _down_both(ranks: np.ndarray, above: int | None = None) -> tuple[Flow, ...]:

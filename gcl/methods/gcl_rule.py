@@ -30,13 +30,13 @@ Chosen = tuple[Method, str]
 
 GCL_COLLECTIVES = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, BROADCAST)
 MEET_IN_MIDDLE_BELOW = {4: 1_245_184, 8: 4_980_736, 16: 39_845_888}
-"""Bytes of a reduce-scatter's input, for groups of up to so many ranks. An all-gather's limit is half."""
+"""For groups of up to so many ranks, the bytes of a reduce-scatter's input. An all-gather's limit is half."""
 BARLEY_TWIST_BELOW = 196_608
-"""Bytes of one shard."""
+"""Bytes of one shard. On a barley twist, meet-in-the-middle is used below this size."""
 
 
 def gcl_choice(collective: Collective, layout: Layout, size: int, max_broadcast: int) -> Chosen:
-    """For a whole array of `size` bytes. `max_broadcast` is the option syncful.maxBroadcastSize."""
+    """GCL's method for an array of `size` bytes. `max_broadcast` is the option syncful.maxBroadcastSize."""
     per_rack = layout.per_rack
     if not collective.sharded and layout.stride == 1 and layout.ranks * size <= max_broadcast:
         method = TwoLevel.of(Broadcast(), Broadcast()) if per_rack else Broadcast()
@@ -47,32 +47,30 @@ def gcl_choice(collective: Collective, layout: Layout, size: int, max_broadcast:
     if per_rack is None:
         return _one_phase(collective, layout, size)
     rack, counterparts = layout.by_rack
-    crossing = size if collective in (ALL_TO_ALL, BROADCAST) else ceil_div(size, per_rack)
-    (inner, why_inner), (outer, why_outer) = (
-        _one_phase(collective, rack, size),
-        _one_phase(collective, counterparts, crossing),
-    )
+    crossing = size if collective.transposes or collective.rooted else ceil_div(size, per_rack)
+    inner, why_inner = _one_phase(collective, rack, size)
+    outer, why_outer = _one_phase(collective, counterparts, crossing)
     return TwoLevel.of(inner, outer), f"within racks, {why_inner}; across racks, {why_outer}"
 
 
 def _one_phase(collective: Collective, layout: Layout, size: int) -> Chosen:
-    if collective == ALL_TO_ALL:
+    if collective.transposes:
         if layout.reach == layout.ranks:
             return SingleStep(), "every rank is within reach of every other"
         return DropOff(), "some ranks are out of one another's reach"
-    if collective != ALL_REDUCE:
+    if not collective.sums_for_all:
         return _ring(collective, layout, size)
-    (scatter, why_scatter), (gather, why_gather) = (
-        _ring(half, layout, size) for half in (REDUCE_SCATTER, ALL_GATHER)
-    )
+    scatter, why_scatter = _ring(REDUCE_SCATTER, layout, size)
+    gather, why_gather = _ring(ALL_GATHER, layout, size)
     why = why_scatter if why_scatter == why_gather else f"{why_scatter}, and {why_gather}"
     return scatter if scatter == gather else SplitAllReduce(scatter, gather), why
 
 
 def _ring(collective: Collective, layout: Layout, size: int) -> Chosen:
-    n, ladder = layout.ranks, layout.placement.system.ladder
-    scatters = collective == REDUCE_SCATTER
-    given = ceil_div(size, n) if collective == ALL_GATHER else size
+    n = layout.ranks
+    ladder = layout.placement.system.ladder
+    scatters = collective.scatters
+    given = ceil_div(size, n) if collective.gathers else size
 
     def by_size(limit: int, large: Method) -> Chosen:
         method, side = (MeetInMiddleRing(), "below") if given < limit else (large, "not below")

@@ -30,7 +30,7 @@ __all__ = ["Grid", "GridMethod"]
 
 @dataclass(frozen=True)
 class GridMethod(Method):
-    """A subclass says what a block is."""
+    """Runs `inner` within each block and `outer` between blocks. A subclass says what a block is."""
 
     collectives: ClassVar[tuple[Collective, ...]] = EVERY_COLLECTIVE
 
@@ -44,7 +44,7 @@ class GridMethod(Method):
         raise NotImplementedError
 
     def labels(self, layout: Layout) -> tuple[str, str]:
-        """For the phases within blocks, and between them."""
+        """The names of the phases within blocks, and between them."""
         return "in-block", "cross-block"
 
     def serves(self, collective: Collective) -> bool:
@@ -52,14 +52,13 @@ class GridMethod(Method):
         return super().serves(collective) and self.inner.serves(within) and self.outer.serves(collective)
 
     @property
-    def scatters(self) -> bool:
-        return self.shares and self.outer.scatters
+    def has_halves(self) -> bool:
+        return self.shares and self.outer.has_halves
 
     def worth_trying(self, collective: Collective, layout: Layout) -> bool:
         block, counterparts = self.split(layout)
-        return self.inner.worth_trying(collective, block) and self.outer.worth_trying(
-            collective, counterparts
-        )
+        phases = (self.inner, block), (self.outer, counterparts)
+        return all(method.worth_trying(collective, part) for method, part in phases)
 
     def reduce_scatter(self, layout: Layout) -> Schedule:
         block, counterparts = self.split(layout)

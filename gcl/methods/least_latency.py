@@ -47,7 +47,8 @@ def _quickest_routes(system: System, devices: np.ndarray) -> list[list[list[int]
     import networkx as nx
 
     links, ids = system.links, useful_links(system, devices)
-    seconds, graph = links.latency + _PROBE_BYTES / links.rate, nx.DiGraph()
+    seconds = links.latency + _PROBE_BYTES / links.rate
+    graph = nx.DiGraph()
     for link in ids[np.argsort(-seconds[ids], kind="stable")].tolist():  # The best of parallel links stays.
         graph.add_edge(int(links.source[link]), int(links.target[link]), weight=seconds[link], link=link)
     graph.add_nodes_from(devices.tolist())

@@ -19,10 +19,10 @@ from gcl.groups.layout import Layout
 from gcl.schedules.compose import cut_alike, in_sequence, mirrored
 from gcl.schedules.schedule import Schedule
 
-__all__ = ["EVERY_COLLECTIVE", "GeneralMethod", "Method", "SplitAllReduce"]
+__all__ = ["EVERY_COLLECTIVE", "GeneralMethod", "Method", "SplitAllReduce", "in_turn"]
 
 EVERY_COLLECTIVE = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, BROADCAST, REDUCE, GATHER, SCATTER)
-"""Those for which `Method` has a function."""
+"""The collectives for which `Method` has a function."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Method:
     name: ClassVar[str]
     collectives: ClassVar[tuple[Collective, ...]] = ()
     per_level: ClassVar[bool] = True
-    """Whether a group that spans racks runs it within each rack and then across them, or as it is."""
+    """Whether a group that spans racks runs it within each rack and then across them, or just once."""
     pins_routes: ClassVar[bool] = False
     """Whether its schedules name links, so that each group needs one of its own."""
 
@@ -56,6 +56,7 @@ class Method:
             cls.name = cls.__name__
 
     def serves(self, collective: Collective) -> bool:
+        """Whether this method, as it is tuned, can do a collective."""
         return collective in self.collectives
 
     @classmethod
@@ -64,7 +65,7 @@ class Method:
         return True
 
     def worth_trying(self, collective: Collective, layout: Layout) -> bool:
-        """Whether a search should spend time on it."""
+        """False where it would take too long to plan, so that a search leaves it out and says so."""
         return True
 
     @classmethod
@@ -73,11 +74,12 @@ class Method:
         return [cls()]
 
     @property
-    def scatters(self) -> bool:
+    def has_halves(self) -> bool:
         """Whether its all-reduce is a reduce-scatter and an all-gather, between which more can be done."""
         return self.serves(REDUCE_SCATTER)
 
     def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:
+        """Its schedule for one group, from the function that is named after the collective."""
         make = getattr(self, collective.name)
         return make(layout, root) if collective.rooted else make(layout)
 
@@ -103,9 +105,7 @@ class Method:
         return mirrored(self.scatter(layout, root), GATHER)
 
     def all_reduce(self, layout: Layout) -> Schedule:
-        scatter, gather = self.halves(layout)
-        flows = in_sequence(scatter.flows, gather.flows)
-        return Schedule(ALL_REDUCE, layout.ranks, scatter.chunks, flows, max(scatter.scratch, gather.scratch))
+        return in_turn(ALL_REDUCE, *self.halves(layout))
 
     def halves(self, layout: Layout) -> tuple[Schedule, ...]:
         """The reduce-scatter and the all-gather, cut into the same chunks."""
@@ -123,8 +123,17 @@ class Method:
         return f"{self.name}({','.join(spelt)})" if settings else self.name
 
 
+def in_turn(collective: Collective, first: Schedule, second: Schedule, root: int = 0) -> Schedule:
+    """A collective made of two others, one after the other, which are cut into the same chunks."""
+    flows = in_sequence(first.flows, second.flows)
+    return Schedule(collective, first.ranks, first.chunks, flows, max(first.scratch, second.scratch), root)
+
+
 class GeneralMethod(Method):
-    """A subclass has one function, `schedule`, for all its collectives. These let it be another's phase."""
+    """A method with one function, `schedule`, for all its collectives.
+
+    The functions here only call that one, so that the method can also be a phase of another.
+    """
 
     def all_reduce(self, layout: Layout) -> Schedule:
         return self.schedule(ALL_REDUCE, layout)
@@ -156,7 +165,7 @@ class SplitAllReduce(Method):
     second: Method
 
     def serves(self, collective: Collective) -> bool:
-        return super().serves(collective) and self.first.scatters and self.second.serves(ALL_GATHER)
+        return super().serves(collective) and self.first.has_halves and self.second.serves(ALL_GATHER)
 
     def reduce_scatter(self, layout: Layout) -> Schedule:
         return self.first.reduce_scatter(layout)

@@ -14,8 +14,8 @@ from gclsim_core.limits import whole_number
 
 __all__ = ["PipelinedBroadcast"]
 
-MOST_HOPS_TRIED = 2**21
-"""Of all the pieces together."""
+_MOST_HOPS_TRIED = 2**21
+"""The most hops, of all the pieces together, for which a search tries it."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class PipelinedBroadcast(Method):
         return short + [cls(BidirectionalRingPair(), pieces) for pieces in (16, 64, 256)]
 
     def worth_trying(self, collective: Collective, layout: Layout) -> bool:
-        return layout.ranks * self.pieces <= MOST_HOPS_TRIED
+        return layout.ranks * self.pieces <= _MOST_HOPS_TRIED
 
     def broadcast(self, layout: Layout, root: int) -> Schedule:
         return self.ring.broadcast(layout, root, self.pieces)

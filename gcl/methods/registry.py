@@ -25,7 +25,7 @@ M = TypeVar("M", bound=type[Method])
 
 METHODS: dict[str, type[Method]] = {}
 RULES = ("auto", "fastest")
-"""These are no methods, but ways to choose one."""
+"""These can be given as `method=`. Each is a way to choose a method, and is not itself one."""
 
 Choice = Method | type[Method] | str
 """Exactly this method; or the quickest tuning of this class; or one of RULES."""
@@ -93,7 +93,7 @@ def methods_for(collective: Collective | str) -> list[str]:
 
 
 def parse_method(text: str) -> Choice:
-    """From a name in any letter case, `name(key=value,...)`, `first+second` or `within/across`."""
+    """Read a name in any letter case, `name(key=value,...)`, `first+second` or `within/across`."""
     if len(text) > _LONGEST_SPELLING or text.count("(") != text.count(")"):
         raise InvalidOption(f"cannot read the method {text!r:.100}; write it like tree(radix=2,pieces=16)")
     if re.search(r"[(+/]", text):
@@ -108,7 +108,7 @@ def _needs(method: type[Method]) -> list[str]:
 
 
 def _exactly(text: str) -> Method:
-    """Here a bare name stands for its method's default tuning."""
+    """Read one exact method. Here a bare name stands for its method's default tuning."""
     if len(levels := list(split_outside_brackets(text, "/"))) > 1:
         return level_by_level([_exactly(level) for level in levels])
     if len(halves := list(split_outside_brackets(text, "+"))) == 2:
@@ -147,7 +147,7 @@ def _value(what: str, text: str, kind: Any) -> Any:
 
 
 def split_outside_brackets(text: str, separator: str) -> Iterator[str]:
-    """At each separator that no brackets enclose."""
+    """Split the text at each separator that no brackets enclose."""
     depth = start = 0
     for place, letter in enumerate(text):
         depth += {"(": 1, ")": -1}.get(letter, 0)

@@ -23,7 +23,8 @@ from gcl.schedules.slots import AlongRing, Counting, SideBySide
 
 __all__ = ["Arm", "RingMethod", "own_rows"]
 
-MOST_DEALT = 2**23
+_MOST_DEALT = 2**23
+"""The most pairs of ranks for which a search tries an all-to-all, a scatter or a gather round a ring."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,7 @@ class Arm:
             )
 
     def outward(self) -> Flow:
+        """Each rank's shard moves away from it, one place in each step."""
         steps = np.arange(self.hops)
         return Flow(ALL_GATHER.label, self.name, self.ring, self.onward, steps, self.fragments(0, step=-1))
 
@@ -126,7 +128,7 @@ class RingMethod(Method):
     collectives: ClassVar[tuple[Collective, ...]] = EVERY_COLLECTIVE
 
     def arms(self, layout: Layout) -> list[Arm]:
-        """The longest first."""
+        """The ways round the ring that run together, with the one of most hops first."""
         raise NotImplementedError
 
     def worth_trying(self, collective: Collective, layout: Layout) -> bool:
@@ -134,7 +136,7 @@ class RingMethod(Method):
         if collective.transposes and wants_outline(layout):
             return True
         deals = collective.transposes or (collective.rooted and collective.sharded)
-        return not deals or layout.ranks * layout.placement.replicas <= MOST_DEALT
+        return not deals or layout.ranks * layout.placement.replicas <= _MOST_DEALT
 
     def reduce_scatter(self, layout: Layout) -> Schedule:
         arms = self.arms(layout)

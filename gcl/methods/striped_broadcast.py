@@ -26,7 +26,7 @@ class StripedBroadcast(TwoLevel):
 
     shares: bool = field(default=True, init=False)
     stripes: Method = field(default_factory=MeetInMiddleRing)
-    """What all-gathers the stripes."""
+    """The method that all-gathers the stripes."""
 
     def serves(self, collective: Collective) -> bool:
         return super().serves(collective) and self.stripes.serves(ALL_GATHER)
@@ -34,16 +34,15 @@ class StripedBroadcast(TwoLevel):
     def _rooted(self, collective: Collective, layout: Layout, root: int) -> Schedule:
         rack, counterparts = self.split(layout)
         home, place = divmod(root, rack.ranks)
-        spread, gather = self.inner.schedule(collective, rack, place), self.stripes.all_gather(rack)
+        spread = self.inner.schedule(collective, rack, place)
+        gather = self.stripes.all_gather(rack)
         if collective.reduces:
             gather = mirrored(gather, REDUCE_SCATTER)
         cross = self.outer.schedule(collective, counterparts, home)
         chunks = lcm(spread.chunks, gather.chunks * cross.chunks)
         spread, cross = refine(spread, chunks), refine(cross, chunks // gather.chunks)
-        grid, away = (
-            Grid(gather, cross, self.labels(layout)),
-            [row for row in range(cross.ranks) if row != home],
-        )
+        grid = Grid(gather, cross, self.labels(layout))
+        away = [row for row in range(cross.ranks) if row != home]
         phases = [grid.along_rows(spread, [home]), grid.across(cross), grid.within(gather, away)]
         flows = in_sequence(*(phases[::-1] if collective.reduces else phases))
         return Schedule(collective, layout.ranks, chunks, flows, max(spread.scratch, grid.scratch), root)

@@ -28,7 +28,7 @@ class ByteCount(int):
 class Synthesized(Method):
     """The same system, groups and tuning always give the same schedule, so its spelling stands for it.
 
-    It lists no collectives, since it can be no part of another method. The planner makes its schedules.
+    It lists no collectives, since it cannot be a phase of another method. The planner makes its schedules.
 
     Parameters
     ----------

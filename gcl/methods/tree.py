@@ -14,7 +14,7 @@ from gcl.schedules.slots import Counting
 from gclsim_core.limits import whole_number
 from gclsim_core.units import ceil_div
 
-__all__ = ["Tree"]
+__all__ = ["Tree", "up_and_down"]
 
 Generation = tuple[np.ndarray, np.ndarray]
 """Parents and their children."""
@@ -48,13 +48,18 @@ class Tree(Method):
 
     def all_reduce(self, layout: Layout) -> Schedule:
         down = self.broadcast(layout, root=0 if layout.closed else layout.ranks // 2).flows
-        flows = in_sequence(backwards(down, "reduce", reduce=True), down)
-        return Schedule(ALL_REDUCE, layout.ranks, self.pieces, flows)
+        return up_and_down(down, layout.ranks, self.pieces)
+
+
+def up_and_down(down: tuple[Flow, ...], ranks: int, chunks: int) -> Schedule:
+    """An all-reduce that sums backwards along the flows of a broadcast, and then runs that broadcast."""
+    return Schedule(ALL_REDUCE, ranks, chunks, in_sequence(backwards(down, "reduce", reduce=True), down))
 
 
 def _nomial(layout: Layout, root: int, radix: int) -> Iterator[Generation]:
     """Where anyone reaches anyone, each level makes `radix` times as many ranks hold the data."""
-    n, spacing = layout.ranks, 1
+    n = layout.ranks
+    spacing = 1
     while spacing * radix < n:
         spacing *= radix
     while spacing and n > 1:

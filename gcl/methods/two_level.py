@@ -21,7 +21,7 @@ class TwoLevel(GridMethod):
 
     @classmethod
     def of(cls, inner: Method, outer: Method) -> Self:
-        return cls(inner, outer, shares=inner.scatters)
+        return cls(inner, outer, shares=inner.has_halves)
 
     def split(self, layout: Layout) -> tuple[Layout, Layout]:
         if layout.per_rack:
@@ -43,7 +43,7 @@ class TwoLevel(GridMethod):
         return within, "" if isinstance(self.outer, TwoLevel) else across
 
     def spelt_in_full(self) -> Method:
-        """The same, for a system on which one method's name stands for that method over all the ranks."""
+        """The same method, spelt with a name for every level. Off a POD, one name would mean no phases."""
         if type(self) is not TwoLevel or self != TwoLevel.of(self.inner, self.outer):
             return self
         outer = self.outer.spelt_in_full() if isinstance(self.outer, TwoLevel) else self.outer

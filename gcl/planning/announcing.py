@@ -1,4 +1,4 @@
-"""What GCL's environment variables ask to be told of each call."""
+"""Logging a call's method and exporting its copy maps, where GCL's environment variables ask for them."""
 
 import logging
 
@@ -11,7 +11,8 @@ __all__ = ["announce"]
 
 def announce(timing: Timing) -> None:
     """Log the choice and write its copy maps, if the environment asks for either."""
-    log, call = logger("gcl", "GCL"), timing.call
+    log = logger("gcl", "GCL")
+    call = timing.call
     if log.isEnabledFor(logging.INFO):
         log.info(
             "%s of %d bytes, %s: method %s", call.collective.label, call.size, call.groups, timing.method

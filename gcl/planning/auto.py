@@ -37,20 +37,21 @@ from topology import ClusterWiring, System
 __all__ = ["auto"]
 
 _MOST_TRIED_IN_FULL = 512
-"""Replicas. With more, only the methods and the tunings that are likely to win are timed."""
+"""With more replicas than this, only the methods and the tunings that are likely to win are timed."""
 _MOST_DIRECT_PAIRS = 2**14
-"""Past so many, sending to everyone is no standard way to reduce or gather."""
+"""With more pairs of ranks than this, no library reduces or gathers by sending straight to everyone."""
 _MOST_PIECES = 256
-"""Of a pipelined broadcast."""
+"""The most pieces into which a pipelined broadcast is cut."""
 _MOST_PIECES_IN_ALL = 2**21
-"""Of all the replicas of a POD. A pipeline of more takes seconds to time."""
+"""The pieces times the replicas, on a POD. A pipeline of more takes seconds to time."""
 _MOST_IN_ONE_RING = 2048
 """Ranks that fill a POD's racks unevenly. A ring of more takes seconds to plan, and a tree comes close."""
 _MOST_CHAIN_HOPS = 2**11
-"""Of all the rings of a pipelined broadcast."""
+"""The most hops, in all its rings together, for which a pipelined broadcast is tried."""
 
 
 def auto(call: Call, search: Search) -> Chosen:
+    """The method for a call, and why."""
     collective, layout = call.collective, search.layout
     if _nccl_has_only_rings(collective, layout):
         return MultiRing(), f"across nodes of several GPUs, NCCL's {collective.label} is a ring for each NIC"
@@ -66,14 +67,12 @@ def auto(call: Call, search: Search) -> Chosen:
         tunings = [Broadcast(), *(Tree(pieces=pieces) for pieces in (16, 64, 256))]
     tunings = [each for each in tunings if _pieces(each) * layout.placement.replicas <= _MOST_PIECES_IN_ALL]
     best = search.quickest(search.worth_trying(tunings, collective, layout) or tunings[:1])
-    return (
-        best,
-        f"GCL has no {collective.label}, and this is the quickest of sending directly, a ring and a tree",
-    )
+    why = f"GCL has no {collective.label}, and this is the quickest of sending directly, a ring and a tree"
+    return best, why
 
 
 def _pieces(method: Method) -> int:
-    """Into which it cuts a tensor within a rack."""
+    """How many pieces a method cuts a tensor into, within a rack."""
     return getattr(method.inner if isinstance(method, TwoLevel) else method, "pieces", 1)
 
 
@@ -87,7 +86,7 @@ def _nccl_has_only_rings(collective: Collective, layout: Layout) -> bool:
 
 
 def _last_resort(layout: Layout) -> Method:
-    """For an all-to-all on one long level. It is slow to plan, and there is no other."""
+    """The method for an all-to-all on one long level, where every method is slow to plan."""
     return SingleStep() if _is_switched(layout) else DropOff()
 
 
@@ -96,7 +95,7 @@ def _usable(methods: Iterable[Method], collective: Collective, layout: Layout) -
 
 
 def _standard(call: Call, layout: Layout) -> Iterator[Method]:
-    """Simplest first, since the first wins a tie."""
+    """The standard methods for anything but an all-to-all. The simplest come first, and so win a tie."""
     collective, size = call.collective, call.wire_size
     if not (collective.rooted and collective.sharded):
         if len(layout.axes) == 1 or _is_small(layout):  # Otherwise their hops take longer than the levels do.
@@ -146,6 +145,7 @@ def _rings(layout: Layout) -> Iterator[Method]:
 
 
 def _chains(layout: Layout, size: int) -> Iterator[Method]:
+    """Broadcasts that are pipelined round one ring, or round several."""
     for ring in (MeetInMiddleRing(), MultiRing()):
         rings = ring.arms(layout)[0].parts
         if layout.ranks * rings <= _MOST_CHAIN_HOPS:
@@ -166,7 +166,7 @@ def _has_mixed_rates(layout: Layout) -> bool:
 
 
 def _tunings(method: type[Method], collective: Collective, layout: Layout, size: int) -> list[Method]:
-    """Its variants that have about the right number of pieces. On a large system, only the likeliest."""
+    """A method's variants with about the right number of pieces. On a large system, only the likeliest."""
     variants = method.variants(collective, layout) if method.suits(collective, layout) else []
     variants = [each for each in variants if each.worth_trying(collective, layout)]
     if not _is_small(layout):
@@ -189,6 +189,6 @@ def _ideal_pieces(layout: Layout, size: float) -> float:
 
 
 def _as_built(layout: Layout) -> System:
-    """A slowed link changes which method wins, but not which are tried."""
+    """The system with no slowed links. Those change which method wins, but not which are tried."""
     system = layout.placement.system
     return replace(system, slowed=()) if system.slowed else system

@@ -14,7 +14,7 @@ __all__ = ["check_fit_bears_on", "fitted_choice", "fitted_methods"]
 
 
 def fitted_methods(system: System, search: Search) -> list[Method]:
-    """Every tuning, of the methods that the fit went through, that does the search's collective."""
+    """Every tuning of the methods that the system was fitted with, for the search's collective."""
     recorded = dict(system.fit.methods if system.fit else ())
     names = recorded.get(search.collective.name, [system.default_method])
     tunings: list[Method] = []
@@ -27,7 +27,7 @@ def fitted_methods(system: System, search: Search) -> list[Method]:
 
 
 def fitted_choice(call: Call, search: Search) -> Chosen:
-    """For `auto` and `fastest` alike. Another method could look quicker only by what no log has shown."""
+    """The choice of both `auto` and `fastest`. No log supports the time of any method outside the fit."""
     methods = fitted_methods(call.system, search)
     if not methods:
         method, why = auto(call, search)

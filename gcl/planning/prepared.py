@@ -35,7 +35,7 @@ class Prepared:
     """About how much memory it keeps alive."""
 
     def shapes_of(self, rank: int) -> tuple[Shape, ...] | None:
-        """Of the results of a rank in the communicator. None if it gets nothing."""
+        """The shapes of the results of a rank in the communicator. None if it gets nothing."""
         call = self.timing.call
         _, rank_in_group = call.groups.locate(rank)
         if not call.collective.gets(rank_in_group, call.root):
@@ -64,7 +64,7 @@ def prepared_from(timing: Timing, orders: Sequence[ReductionOrder | None]) -> Pr
 def _move(
     call: Call, orders: tuple[ReductionOrder, ...], chunking: Chunking, dtype: np.dtype, first: int
 ) -> Move:
-    """Of one tensor, which comes after `first` elements of others."""
+    """The work for one tensor, which comes after `first` elements of the call's other tensors."""
     collective, groups = call.collective, call.groups
     nanoo = call.settings.nanoo is not False
     if call.op is None:

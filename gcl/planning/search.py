@@ -35,7 +35,10 @@ class Search:
         """The methods that were passed over, by name, and why."""
 
     def quickest(self, methods: Iterable[M]) -> M:
-        """The first of the quickest. If size or reach rules out all, the first is left to raise its error."""
+        """The quickest, or the first of any that tie.
+
+        If size or reach rules them all out, this is the first, which raises its error when it is planned.
+        """
         candidates = list(dict.fromkeys(methods))
         best, least = candidates[0], inf
         if len(candidates) == 1:
@@ -60,6 +63,7 @@ class Search:
         return True
 
     def pass_over(self, method: Method, why: str) -> None:
+        """Record that a method was not tried, so that the answer can say so."""
         name = method.inner.name if isinstance(method, TwoLevel) else method.name
         self.untried.setdefault(name, why)
 
@@ -74,7 +78,7 @@ class Search:
         return bool(self.layout.per_rack) and method.per_level and self.collective in TwoLevel.collectives
 
     def tunings(self, method: type[Method]) -> list[Method]:
-        """What a method's bare name may stand for."""
+        """The tunings among which a method's bare name chooses."""
         layout = self.layout
         if self._runs_rack_by_rack(method):
             layout = layout.by_rack[0]
@@ -107,7 +111,7 @@ class Search:
         return self.worth_trying(tunings, self.collective, self.layout)
 
     def phase_candidates(self, collective: Collective, layout: Layout) -> list[Method]:
-        """The same for one phase, on a part of the group."""
+        """Every tuning of every method that can be one phase, on a part of the group."""
         classes = [METHODS[name] for name in methods_for(collective)]
         classes = [method for method in classes if method.per_level and method.suits(collective, layout)]
         tunings = (each for method in classes for each in method.variants(collective, layout))

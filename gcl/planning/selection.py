@@ -18,14 +18,16 @@ __all__ = ["select"]
 
 
 def select(call: Call, search: Search, bound: BoundOf) -> Chosen:
-    settings, asked, reason = call.settings, call.settings.method, call.settings.method_origin
+    """The method that a call runs, and why."""
+    settings = call.settings
+    asked, reason = settings.method, settings.method_origin
     if call.op is CollectiveOperator.LOCAL:
         return Local(), "the LOCAL operator sends nothing"
     check_fit_bears_on(call)
     if isinstance(asked, CustomSchedule):
         return asked, reason
     if call.collective.transposes and settings.all_to_all != "auto":
-        # A ring method drops off too, so the two together choose the ring.
+        # Every ring method does an all-to-all by dropping off, so it already obeys that option.
         on_a_ring = issubclass(asked if isinstance(asked, type) else type(asked), RingMethod)
         if not (on_a_ring and settings.all_to_all == "drop_off"):
             asked, reason = METHODS[settings.all_to_all], "the option syncful.allToAll asked for it"

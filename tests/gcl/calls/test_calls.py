@@ -129,3 +129,12 @@ def test_with_data_fastest_takes_a_schedule_that_can_be_proved(monkeypatch):
     assert gcl.predict("all_reduce", 44_000, system, method="fastest").plan.chunks * 11 > 100
     result = gcl.all_reduce(np.ones((11, 11_000), np.float32), system=system, method="fastest")
     assert (result.outputs == 11).all()
+
+
+def test_a_size_may_be_an_array_of_no_dimensions():
+    assert gcl.predict("all_reduce", np.array(4096), "pod4").size == 4096
+
+
+def test_a_repeated_rank_is_named_even_at_the_end_of_a_long_list():
+    with pytest.raises(GclSimError, match="rank 65534 is listed twice"):
+        gcl.predict("all_reduce", 8, replicas=65536, ranks=[*range(65535), 65534])
