@@ -1,8 +1,8 @@
-"""GraphViz files, plots, traces and the HTML report, from a system and plain data.
+"""GraphViz files, plots and the HTML report, from a system and plain data.
 
 Each name loads on first use, from the module that __init__.pyi gives.
 """
 
-import lazy_loader
+from gclsim_core.packages import lazy_exports
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy_exports(__name__, __file__)

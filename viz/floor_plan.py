@@ -23,38 +23,36 @@ def check_drawable(system: System, every_device: bool = True) -> None:
 
     A copy map needs `every_device`. A picture of a cluster's or a torus's links can be an excerpt.
     """
-    if system.num_ipus > MAX_DRAWN_IPUS and (every_device or not _has_own_plan(system)):
+    if system.num_ipus > MAX_DRAWN_IPUS and (every_device or not _is_drawn_by_levels(system)):
         most = f"{MAX_DRAWN_IPUS:,} {system.device.word}s"
         raise InputError(f"pictures show up to {most}, and {system.name} has {system.num_ipus:,}")
 
 
 @lru_cache(maxsize=16)
 def floor_plan(system: System) -> FloorPlan:
-    """It has every device."""
+    """The plan on which copy maps are drawn. It has every device, but may leave out the switches."""
     check_drawable(system)
     if system.ladder:
         return _racks(system, system.ladder)
-    if not _has_own_plan(system):
+    if not _is_drawn_by_levels(system):
         return _graph(system)
     if level_plans.is_grid(system):
         return level_plans.grid_plan(system, np.arange(system.num_ipus))
     shown = level_plans.excerpt(system)
-    return (
-        level_plans.tiers_plan(system, shown)
-        if len(shown) == system.num_ipus
-        else level_plans.rows_plan(system)
-    )
+    if len(shown) == system.num_ipus:
+        return level_plans.tiers_plan(system, shown)
+    return level_plans.rows_plan(system)
 
 
 def link_plan(system: System, around: int = 0) -> FloorPlan:
-    """It has the switches. For a large cluster or torus it is an excerpt, which holds device `around`."""
-    if not _has_own_plan(system):
+    """The plan on which links are drawn. Of a large cluster or torus, it is the part round one device."""
+    if not _is_drawn_by_levels(system):
         return floor_plan(system)
     make = level_plans.grid_plan if level_plans.is_grid(system) else level_plans.tiers_plan
     return make(system, level_plans.excerpt(system, around))
 
 
-def _has_own_plan(system: System) -> bool:
+def _is_drawn_by_levels(system: System) -> bool:
     if system.ladder or isinstance(system.wiring, GraphWiring):
         return False
     return system.num_nodes > system.num_ipus or level_plans.is_grid(system)
@@ -144,7 +142,11 @@ def _tiers(system: System) -> np.ndarray:
 
 
 def _devices_alone(system: System) -> tuple[np.ndarray, bool]:
-    """Springs where they give a clear picture; or ring order, round a circle or to and fro in rows."""
+    """Where the devices of a system without switches go, and whether that is in rows.
+
+    A spring layout is used if it comes out clear. Otherwise they go in ring order, round a circle or to
+    and fro in rows.
+    """
     count = system.num_ipus
     radius = max(min(count / 4, 2), count / 6, 1)
     if isinstance(system.wiring, GraphWiring) and 8 < count <= 256:

@@ -16,15 +16,16 @@ __all__ = [
     "GW_LINK",
     "IDLE",
     "IPU_LINK",
+    "MACHINE",
     "cables",
     "draw_heat_map",
     "draw_system",
-    "parts_legend",
 ]
 
 IPU_LINK = "#2166c4"
 GW_LINK = "#e07b00"
 IDLE = "#c9d1da"
+MACHINE = LegendKey("machine", ["#dbe3ec"])
 _PALETTE = (IPU_LINK, GW_LINK, "#1a9a6c", "#9046c7", "#c7365f", "#6b7785")
 _POD_KINDS = {
     "rung": ("IPU-Link rung", "#1b4f9c"),
@@ -38,7 +39,10 @@ _HEAT = ("#fed976", "#feb24c", "#fd8d3c", "#fc4e2a", "#e31a1c", "#bd0026", "#800
 
 
 def cables(system: System, plan: FloorPlan, directed: bool = False) -> dict[tuple[int, int], list[int]]:
-    """The link ids that are drawn as one line. Round a gateway there is no room to part the directions."""
+    """For each pair of nodes in the plan, the ids of the links that are drawn as one line between them.
+
+    If `directed`, each direction has a line of its own, except round a gateway, where there is no room.
+    """
     links = system.links
     found = defaultdict(list)
     shown = np.flatnonzero(np.isin(links.source, list(plan.nodes)) & np.isin(links.target, list(plan.nodes)))
@@ -50,11 +54,11 @@ def cables(system: System, plan: FloorPlan, directed: bool = False) -> dict[tupl
     return found
 
 
-def parts_legend(system: System) -> list[LegendKey]:
+def _parts_legend(system: System) -> list[LegendKey]:
     if not system.ladder:
         return []
     gateway = [LegendKey("gateway", ["#fdd9a8"])] if system.ladder.gateways else []
-    return [LegendKey("machine", ["#dbe3ec"]), *gateway]
+    return [MACHINE, *gateway]
 
 
 def _notes(system: System, plan: FloorPlan) -> str:
@@ -121,7 +125,7 @@ def draw_system(system: System) -> Picture:
         what += f": {system.wiring.summary()}"
     subtitle = f"{what}{_notes(system, plan)}; rates are for each direction"
     marks, mark_keys = link_marks(system, plan, lines, mixed_rates=False)
-    legend = [*list(keys.values())[:_MOST_KEYS], *mark_keys, *parts_legend(system)]
+    legend = [*list(keys.values())[:_MOST_KEYS], *mark_keys, *_parts_legend(system)]
     nodes = list(plan.nodes.values())
     return Picture(system.name, subtitle, plan.size, [*plan.boxes, *marks], legend, nodes, edges)
 
@@ -185,7 +189,7 @@ def draw_heat_map(system: System, link_bytes: np.ndarray, title: str = "") -> Pi
     hottest_last = [edge for _, edge in sorted(edges, key=lambda pair: pair[0])]
 
     marks, mark_keys = link_marks(system, plan, cables(system, plan))
-    legend = [LegendKey("idle", [IDLE], 1), *mark_keys, *parts_legend(system)]
+    legend = [LegendKey("idle", [IDLE], 1), *mark_keys, *_parts_legend(system)]
     subtitle = "no link carries anything"
     if peak:
         subtitle = f"busiest link: {links.name(tied[0])}, {format_size(link_bytes[tied[0]])}"

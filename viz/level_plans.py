@@ -16,7 +16,7 @@ from viz.scene import MARGIN, Box, Curve, Node, Point, Shape, Text, line
 
 __all__ = ["excerpt", "grid_plan", "is_grid", "rows_plan", "tiers_plan"]
 
-# The devices of a system that is shown whole, and of an excerpt.
+# The most devices in a system that is shown whole, and the most in an excerpt of a larger one.
 _MOST_IN_TIERS = 80, 48
 _MOST_IN_GRID = 1024, 256
 _WHOLE_UP_TO = 8  # An innermost part of so many devices is never cut short.
@@ -62,7 +62,7 @@ def excerpt(system: System, around: int = 0) -> np.ndarray:
 
 
 def _pitch(system: System) -> tuple[float, float]:
-    """Between devices in a row, and the size of font that fits their numbers."""
+    """The distance between devices in a row, and the size of font that fits their numbers."""
     return _SIDE + 8, 10.0 if system.num_ipus <= 1000 else 7.5
 
 
@@ -95,7 +95,7 @@ def tiers_plan(system: System, devices: np.ndarray) -> FloorPlan:
     for switch, (left, right) in spans.items():
         centre = complex((left + right) / 2, base - heights[switch])
         nodes[switch] = switch_node(system, switch, centre, complex(right - left + _SIDE + 4, _BAR), 8.5)
-    bottom = base - min(0, *heights.values(), 0) + _SIDE / 2 + 4
+    bottom = base - min([0.0, *heights.values()]) + _SIDE / 2 + 4
     boxes: list[Shape] = []
     for part in np.unique(parts[0]):
         left, right = x[parts[0] == part][[0, -1]]

@@ -32,10 +32,14 @@ class FloorPlan:
     """What a reader must be told about its lines."""
 
     def curve(self, a: Node, b: Node, keep_left: float = 0.0) -> Curve:
-        """From rim to rim, clear of the nodes between. `keep_left` parts it from the line that comes back."""
+        """The line from one node's rim to another's, clear of the nodes between them.
+
+        `keep_left` moves it sideways by so much, to part it from the line that comes back.
+        """
         way = b.centre - a.centre
         left = way / abs(way) * -1j
         if max(a.size.real, b.size.real) > self.size.real / 2 and way.imag:
+            # A switch that is drawn as a long bar is met straight above or below the other node.
             bar, other = (a, b) if a.size.real > b.size.real else (b, a)
             foot = complex(other.centre.real, bar.centre.imag)
             return line(foot, other.rim(foot)) if bar is a else line(other.rim(foot), foot)
@@ -43,13 +47,16 @@ class FloorPlan:
         if abs(way.real) - a.size.real < _LEAST_GAP:
             skipped = 1
         if not way.imag and skipped > 0 and a.centre.imag in self.rows:
+            # Within a row, it arches over the nodes that it skips.
             rise = min(ARCH, 8 + 5 * math.sqrt(skipped)) * (0.62 if keep_left and way.real < 0 else 1)
             up = self.rows[a.centre.imag] * 1j
             inwards = math.copysign(4, way.real)
             start, end = (node.centre + up * (node.size.imag / 2 + 1) for node in (a, b))
-            lift, lean = up * rise * 4 / 3, math.copysign(min(abs(way.real) / 5, 40), way.real)
+            lift = up * rise * 4 / 3
+            lean = math.copysign(min(abs(way.real) / 5, 40), way.real)
             return start + inwards, start + lift + lean, end + lift - lean, end - inwards
         if abs(way.imag) > 0.9 * self.rack_pitch and not way.real and (keep_left or a.size.real < 12):
+            # From rack to rack in one column, it bows out round the nodes in that column.
             racks = round(abs(way.imag) / self.rack_pitch)
             is_bowed = keep_left or racks > 1
             bow = left * self.pitch * (0.42 + 0.1 * math.log2(racks)) if is_bowed else 0
@@ -66,7 +73,7 @@ def label_of(system: System, node: int) -> str:
 
 
 def device_node(system: System, node: int, centre: Point, size: Point | float, font: float) -> Node:
-    """A real `size` is the side of a square."""
+    """A box for a device. A `size` that is a plain number is the side of a square."""
     box = size if size.imag else size * (1 + 1j)
     name = system.wiring.node_name(node)
     return Node(str(node), label_of(system, node), centre, box, font_size=font, tooltip=name)
@@ -76,4 +83,6 @@ def switch_node(system: System, node: int, centre: Point, size: Point, font: flo
     name = system.wiring.node_name(node)
     if system.wiring.node_attributes(node)["kind"] == "gateway":
         return Node(str(node), "", centre, size, _SWITCH_FILL, MUTED, round=True, tooltip=name)
-    return Node(str(node), label_of(system, node), centre, size, _SWITCH_FILL, MUTED, False, font, name)
+    return Node(
+        str(node), label_of(system, node), centre, size, _SWITCH_FILL, MUTED, font_size=font, tooltip=name
+    )

@@ -12,11 +12,12 @@ __all__ = ["document", "element"]
 def document(size: Point, title: str, elements: Iterable[str], top: float = 0) -> str:
     """An `<svg>` of the elements, less whatever lies above `top`."""
     width, height = round(size.real), round(size.imag - top)
+    body = "\n".join(elements)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 {top:g} {width} {height}" width="{width}pt" '
         f'height="{height}pt" role="img" aria-label="{_escaped(title)}" '
         f'font-family="{FONT},Helvetica,sans-serif" fill="none">\n'
-        f'<rect y="{top:g}" width="100%" height="100%" fill="#fff"/>\n{chr(10).join(elements)}\n</svg>\n'
+        f'<rect y="{top:g}" width="100%" height="100%" fill="#fff"/>\n{body}\n</svg>\n'
     )
 
 

@@ -1,7 +1,7 @@
 """A copy map drawn on the hardware."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -10,28 +10,39 @@ from typing import NamedTuple
 from topology import System
 from topology.copy_maps import CopyMap
 from viz.floor_plan import floor_plan
-from viz.hardware import GW_LINK, IDLE, IPU_LINK, cables
+from viz.hardware import GW_LINK, IDLE, IPU_LINK, MACHINE, cables
 from viz.link_marks import FAILED, link_marks
 from viz.picture import LegendKey, Picture
 from viz.scene import Box, Edge, Node, Shape, Stroke, Text
 
-__all__ = ["arrows", "draw_copy_map"]
+__all__ = ["Hop", "arrows", "draw_copy_map", "hops_of"]
 
 _RELAY = "#a12fb5"
 _GOLDEN_TURN = 0.381966  # Hues this far apart stay distinct for longest.
 
 
-def arrows(copy_map: CopyMap, system: System, most: int | None = None) -> list[Edge]:
-    """An arrow for each of the map's pairs in order, or for the first `most`."""
+Hop = tuple[int, int, bool, bool]
+"""A sender, a receiver, whether that is a relay, and whether an arrow comes back the other way."""
+
+
+def hops_of(copy_map: CopyMap, most: int | None = None) -> list[Hop]:
+    """One for each of the map's pairs in order, or for the first `most`."""
+    pairs = copy_map.pairs()
+    return [(a, b, relayed, (b, a) in pairs) for (a, b), relayed in islice(pairs.items(), most)]
+
+
+def arrows(hops: Iterable[Hop], copy_map: CopyMap, system: System) -> list[Edge]:
+    """An arrow for each hop, between replicas that lie as the map's do."""
     plan = floor_plan(system)
     width = copy_map.ipus_per_replica
     nodes = _scenery(system, copy_map.replicas, width).nodes
+    if width > 1:  # A floor plan knows each node by the number of its device.
+        nodes = tuple(replace(node, name=str(replica * width)) for replica, node in enumerate(nodes))
     rack = system.ladder.domain_size if system.ladder else system.num_ipus
-    pairs = copy_map.pairs()
     edges = []
-    for (a, b), relayed in islice(pairs.items(), most):
+    for a, b, relayed, comes_back in hops:
         far = a * width // rack != b * width // rack
-        curve = plan.curve(nodes[a], nodes[b], keep_left=plan.pitch / 13 if far or (b, a) in pairs else 0)
+        curve = plan.curve(nodes[a], nodes[b], keep_left=plan.pitch / 13 if far or comes_back else 0)
         if far:
             colour, weight = GW_LINK, 1.1
         else:
@@ -74,7 +85,7 @@ def draw_copy_map(copy_map: CopyMap, system: System, edges: Sequence[Edge] | Non
     plan = floor_plan(system)
     width = copy_map.ipus_per_replica
     nodes, backdrop, mark_keys = _scenery(system, copy_map.replicas, width)
-    edges = arrows(copy_map, system) if edges is None else edges
+    edges = arrows(hops_of(copy_map), copy_map, system) if edges is None else edges
     meanings = {
         (IPU_LINK, False): "over IPU-Links" if system.ladder else "copy",
         (_RELAY, True): "relay (store and forward)",
@@ -83,18 +94,20 @@ def draw_copy_map(copy_map: CopyMap, system: System, edges: Sequence[Edge] | Non
     }
     used = {(edge.stroke.colour, edge.stroke.dashed) for edge in edges}
     legend = [
-        LegendKey(meanings[look], look[:1], 1.6, look[1], arrow=True) for look in meanings if look in used
+        LegendKey(meaning, [colour], 1.6, dashed, arrow=True)
+        for (colour, dashed), meaning in meanings.items()
+        if (colour, dashed) in used
     ]
     if copy_map.groups is not None and len(copy_map.groups) > 1:
         fills = [_pastel(index) for index in range(len(copy_map.groups))]
         fill = {
             replica: fills[row] for row, group in enumerate(copy_map.groups.tolist()) for replica in group
         }
-        nodes = [replace(node, fill=fill.get(replica, node.fill)) for replica, node in enumerate(nodes)]
+        nodes = tuple(replace(node, fill=fill.get(replica, node.fill)) for replica, node in enumerate(nodes))
         legend.append(LegendKey(f"{len(fills)} groups of {copy_map.groups.shape[1]}", fills[:8]))
     legend += [LegendKey("link", [IDLE], 1), *mark_keys]
     if system.ladder:
-        legend.append(LegendKey("machine", ["#dbe3ec"]))
+        legend.append(MACHINE)
     title = f"{copy_map.collective.replace('_', '-')} on {system.name}: {copy_map.name}"
     size = f"{copy_map.replicas} replicas" + (f" of {width} {system.device.word}s" if width > 1 else "")
     subtitle = "; ".join(filter(None, [copy_map.phase, size]))
@@ -104,9 +117,9 @@ def draw_copy_map(copy_map: CopyMap, system: System, edges: Sequence[Edge] | Non
 class _Scenery(NamedTuple):
     """What all the copy maps of one placement have in common."""
 
-    nodes: list[Node]
-    backdrop: list[Shape]
-    legend: list[LegendKey]
+    nodes: tuple[Node, ...]
+    backdrop: tuple[Shape, ...]
+    legend: tuple[LegendKey, ...]
 
 
 @lru_cache(maxsize=16)
@@ -135,7 +148,7 @@ def _scenery(system: System, replicas: int, width: int) -> _Scenery:
             backdrop.append(Box(part.centre - part.size / 2, part.size, part.fill, IDLE))
         if index >= system.num_ipus:
             backdrop.append(Text(part.centre + 0.35j * part.font_size, part.label, part.font_size, "middle"))
-    return _Scenery(nodes, backdrop, legend)
+    return _Scenery(tuple(nodes), tuple(backdrop), tuple(legend))
 
 
 def _pastel(index: int) -> str:

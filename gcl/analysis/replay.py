@@ -112,8 +112,9 @@ def _rounded(operation: np.ufunc, left: np.ndarray, right: np.ndarray, nanoo: bo
     x, y = widen(left), widen(right)
     wide = operation(x, y)
     # bfloat16 can overflow float32 itself, which must not pass for an infinite input.
-    overflowed = np.isinf(wide) & np.isfinite(x) & np.isfinite(y)
-    wide[overflowed] = np.copysign(np.finfo(np.float32).max, wide[overflowed])
+    if (infinite := np.isinf(wide)).any():
+        overflowed = infinite & np.isfinite(x) & np.isfinite(y)
+        wide[overflowed] = np.copysign(np.finfo(np.float32).max, wide[overflowed])
     return convert(wide, left.dtype, nanoo=nanoo)
 
 

@@ -86,12 +86,11 @@ def write_explanation(
     sections: dict[str, viz.PagePart | list[viz.PagePart]] = {
         "The schedule": _stepper(timing),
         "Link loads": viz.LinkLoads(system, timing.link_bytes, timing.seconds),
-        "Timeline": viz.TimelineView(timeline(timing)),
+        "Timeline": viz.TimelineView(timeline(timing, every_step=True)),
         "Methods against size": _methods_against_size(plotted or timing.call),
     }
     summary, *details = explanation.tables()
-    tables = [replace(summary, title="Summary"), *notes, *details]
-    return viz.write_page(path, title_of(timing), tables, sections, what_ifs(system))
+    return viz.write_page(path, title_of(timing), [summary, *notes, *details], sections, what_ifs(system))
 
 
 def _stepper(timing: Timing) -> viz.Stepper:

@@ -37,21 +37,25 @@ def _spans(timing: Timing, detailed: bool) -> list[Span]:
     return found
 
 
-def timeline(timing: Timing) -> Timeline:
-    """A collective's steps, with a track for each replica that takes part.
+def timeline(timing: Timing, *, every_step: bool = False) -> Timeline:
+    """A collective's phases and steps, with a track for each replica that takes part.
 
-    Steps are bulk-synchronous, so tracks differ only in how long each waits for the latest replica.
+    All replicas start each step together, so tracks differ only in how long each waits for the latest.
+    To keep a trace small, the tracks past 200,000 spans have phases alone. With `every_step`, they all
+    have the steps if the first does.
     """
     whole = Span(
         title_of(timing), timing.wait, timing.seconds - timing.wait, "collective", {"method": timing.method}
     )
     detailed_tracks = _MOST_SPANS // (timing.steps * (len(PARTS) + 1) + 1)
+    if every_step and detailed_tracks:
+        detailed_tracks = timing.replicas
     late = {rank: min(delay, timing.wait) for rank, delay in timing.call.delays.items()}
     keys = [(late.get(replica, 0.0), replica < detailed_tracks) for replica in range(timing.replicas)]
     bodies = {detailed: [whole, *_spans(timing, detailed)] for detailed in {key[1] for key in keys}}
     tracks = {}
     for delay, detailed in set(keys):
-        before = [Span("late", 0.0, delay, "wait"), Span("wait", delay, timing.wait - delay, "wait")]
+        before = [Span("late", 0.0, delay, "late"), Span("wait", delay, timing.wait - delay, "wait")]
         tracks[delay, detailed] = [span for span in before if span.seconds] + bodies[detailed]
     return Timeline([tracks[key] for key in keys], title_of(timing))
 

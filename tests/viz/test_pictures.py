@@ -82,6 +82,16 @@ def test_graphviz_lays_out_every_kind_of_picture(system):
         assert abs(gap.real) >= room.real or abs(gap.imag) >= room.imag, f"{a.name} overlaps {b.name}"
 
 
+def test_an_arrow_between_wide_replicas_on_a_torus_goes_as_one_between_their_first_devices():
+    def curve(sender, receiver, width):
+        ends = np.array([sender]), np.array([receiver])
+        copy_map = CopyMap("copy", "", "", *ends, replicas=16 // width, ipus_per_replica=width)
+        return viz.draw_copy_map(copy_map, topology.torus([4, 4])).edges[0].stroke.curve
+
+    for a, b in itertools.permutations(range(8), 2):
+        assert curve(a, b, width=2) == curve(2 * a, 2 * b, width=1)
+
+
 @pytest.mark.parametrize("width", [1, 2, 4, 16])
 def test_a_map_holds_its_replicas_and_pairs_and_nothing_else(width):
     timing = gcl.predict("all_reduce", "1MiB", "pod128", ipus_per_replica=width)

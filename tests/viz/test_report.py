@@ -184,6 +184,23 @@ def test_what_is_failed_slow_or_late_says_so(opened, rows, tmp_path):
     assert sum(int(share.rstrip("%")) for share in shares) == pytest.approx(100, abs=2)
 
 
+def test_the_timeline_has_one_row_for_replicas_that_do_the_same(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr("gcl.analysis.traces._MOST_SPANS", 50)  # A trace would show the steps of one replica.
+    timing = gcl.predict("all_reduce", "1MiB", topology.system("pod4").with_late(3, "1ms"))
+    page = opened(gcl.write_report(timing, tmp_path / "report.html"))
+    names = [name for name in page.locator(".track > [title]").all_text_contents() if name]
+    assert names == ["3 replicas", "replica 3"]
+    assert "late" in page.locator('[data-kind="timeline"] .legend li').all_text_contents()
+
+
+def test_the_script_rounds_as_the_tables_do(opened, pod128):
+    page = opened(pod128[1])
+    sizes = [0, 1023, 10_880, 11_136, 1_234_567, 2**40]  # Two of them are ties: 10.625 and 10.875 KiB.
+    assert page.evaluate("(sizes) => sizes.map((size) => formatSize(size))", sizes) == [
+        *map(format_size, sizes)
+    ]
+
+
 def test_a_cluster_has_gpus_and_no_ipus(opened, tmp_path):
     timing = gcl.predict("all_reduce", "1MiB", topology.cluster("dgx-a100", nodes=2))
     page = opened(gcl.write_report(timing, tmp_path / "report.html"))

@@ -32,7 +32,7 @@ class TimeBars:
                 for part, time in seconds.items()
                 if time
             )
-            cells = "".join(f"<td>{_figure(seconds.get(part, 0), whole)}</td>" for part in parts)
+            cells = "".join(f"<td>{_time_and_share(seconds.get(part, 0), whole)}</td>" for part in parts)
             cells += f"<td>{format_seconds(whole)}</td>" if self.has_totals else ""
             lines.append(f'<tr><td>{as_text(name)}</td><td class="bar"><div>{bar}</div></td>{cells}</tr>')
         columns = ["", "", *parts, "in all"] if self.has_totals else ["", "", *parts]
@@ -42,5 +42,5 @@ class TimeBars:
         return figure("bars", f'<div class="bars" tabindex="0">{table}</div>', self.caption, legend)
 
 
-def _figure(seconds: float, whole: float) -> str:
+def _time_and_share(seconds: float, whole: float) -> str:
     return f"{format_seconds(seconds)} <small>{seconds / whole:.0%}</small>" if seconds else "-"

@@ -14,7 +14,7 @@ from viz.report.markup import picture_figure
 
 __all__ = ["LinkLoads"]
 
-_MOST_LINKS = 100_000  # Under 2 MB of page. Of a system with more, the picture's and the unusual are listed.
+_MOST_LINKS = 100_000  # Under 2 MB of page. Past that, only drawn and unusual links are listed.
 
 
 @dataclass(frozen=True, eq=False)

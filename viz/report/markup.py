@@ -11,7 +11,7 @@ from viz.picture import HEADING, LegendKey, Picture
 from viz.plot import FONT_SIZE, Chart
 from viz.scene import Text
 
-__all__ = ["as_text", "chart_figure", "figure", "legend", "picture_figure"]
+__all__ = ["as_text", "chart_figure", "figure", "picture_figure"]
 
 
 def as_text(text: str) -> str:
@@ -24,7 +24,7 @@ def figure(kind: str, content: str, caption: str, keys: Sequence[LegendKey] = ()
     encoded = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return (
         f'<figure data-kind="{kind}"><div class="frame"><div class="controls"></div>'
-        f'<p class="caption" aria-live="polite">{as_text(caption)}</p>{content}{legend(keys)}</div>'
+        f'<p class="caption" aria-live="polite">{as_text(caption)}</p>{content}{_legend(keys)}</div>'
         f'<aside class="panel" hidden></aside><script type="application/json">{encoded}</script></figure>'
     )
 
@@ -52,7 +52,7 @@ def chart_figure(chart: Chart) -> str:
     return figure("picture", _viewport(drawing, FONT_SIZE), chart.title, chart.legend())
 
 
-def legend(keys: Sequence[LegendKey]) -> str:
+def _legend(keys: Sequence[LegendKey]) -> str:
     """Keys in a list that wraps to the page's width."""
     items = []
     for key in keys:

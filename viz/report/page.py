@@ -1,6 +1,7 @@
 """A page: summary tables, and then a section for each heading."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ __all__ = ["PagePart", "write_page"]
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dom", "units", "viewer", "network", "chooser", "links", "stepper", "timeline", "main")
 _WIDE_TABLE = 100  # Characters in a line of its text. A wider one gets the whole width of the page.
+_WITHIN_A_NAME = re.compile(r"(?<=[a-z0-9)][,/+])(?=[a-z]{2})")  # Where tree(radix=2,pieces=16) may wrap.
 
 
 class _Interactive(Protocol):
@@ -44,7 +46,7 @@ def write_page(
     title
         The page's heading.
     tables
-        The summary, at the top.
+        They go at the top. One that has the page's own title is headed "Summary".
     sections
         By heading, what follows: a table, a picture, a chart or an interactive part, or a list of them.
     alerts
@@ -61,6 +63,7 @@ def write_page(
     >>> viz.write_page("pod.html", "A POD", [], {"Links": viz.draw_system(topology.system("pod4"))}).name
     'pod.html'
     """
+    tables = [replace(table, title="Summary") if table.title == title else table for table in tables]
     links, bodies = [], []
     for number, (heading, parts) in enumerate(sections.items(), 1):
         body = "".join(map(_html_of, parts if isinstance(parts, list) else [parts]))
@@ -83,7 +86,7 @@ def _html_of(part: PagePart) -> str:
         case Table():
             width = max(map(len, repr(replace(part, title="", note="")).splitlines()), default=0)
             wide = ' class="wide"' if part.columns and width > _WIDE_TABLE else ""
-            return f"<article{wide}>{part._repr_html_()}</article>"
+            return f"<article{wide}>{_WITHIN_A_NAME.sub('<wbr>', part._repr_html_())}</article>"
         case Picture():
             return picture_figure(part)
         case Chart():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from topology.copy_maps import CopyMap
 from viz import svg
 from viz.report.markup import picture_figure
 from viz.scene import Edge, Point
-from viz.traffic import arrows, draw_copy_map
+from viz.traffic import arrows, draw_copy_map, hops_of
 
 __all__ = ["StepView", "Stepper"]
 
@@ -50,14 +51,18 @@ class Stepper:
         most = self._most_pairs(patterns)
         untitled = replace(patterns[0], phase="", name="step by step")
         shapes = _ArrowShapes([node.centre for node in draw_copy_map(untitled, self.system, []).nodes])
+        hops = [hops_of(pattern, most) for pattern in patterns]
+        distinct_hops = dict.fromkeys(chain.from_iterable(hops))  # Steps share most of them.
+        drawn = arrows(distinct_hops, untitled, self.system)
+        shape_of = dict(zip(distinct_hops, map(shapes.number, drawn), strict=True))
         listed_patterns = [
             {
                 "senders": pattern.senders[:most].tolist(),
                 "receivers": pattern.receivers[:most].tolist(),
-                "shapes": [shapes.number(arrow) for arrow in arrows(pattern, self.system, most)],
+                "shapes": [shape_of[hop] for hop in own_hops],
                 "pairs": len(pattern.senders),
             }
-            for pattern in patterns
+            for pattern, own_hops in zip(patterns, hops, strict=True)
         ]
         listed_views = [
             {
@@ -83,7 +88,7 @@ class Stepper:
         return picture_figure(stage, "stepper", data)
 
     def _most_pairs(self, patterns: Sequence[CopyMap]) -> int:
-        """That the page lists for one step."""
+        """How many pairs the page may list for one step."""
         shares_shapes = not isinstance(self.system.wiring, GraphWiring)  # On a graph, every arrow may differ.
         if shares_shapes and sum(len(pattern.senders) for pattern in patterns) <= _PAIRS_LISTED_WHOLE:
             return _PAIRS_LISTED_WHOLE
@@ -110,7 +115,7 @@ class _ArrowShapes:
 
 
 def _distinct(maps: Sequence[CopyMap]) -> tuple[list[int], list[CopyMap]]:
-    """Each map's place among the distinct ones, and those."""
+    """Each map's place in a list of the maps with distinct pairs, and that list."""
     places: dict[tuple[bytes, ...], int] = {}
     place_of = []
     distinct: list[CopyMap] = []

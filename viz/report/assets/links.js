@@ -28,6 +28,8 @@ function showLinkLoads(figure, chooser) {
   };
   chooser.onChange(update);
   update();
+  const [busiest] = network.busiestLinks();
+  if (busiest) viewer.reveal(Math.min(busiest.source, busiest.target));
 }
 
 // What the panel says before anything is chosen.
@@ -39,7 +41,7 @@ function notableLinks(chooser) {
     formatShare(link.busy),
   ];
   const changed = links.filter((link) => link.isChanged);
-  const busiest = links.filter((link) => link.busy).sort((a, b) => b.busy - a.busy);
+  const busiest = chooser.network.busiestLinks();
   const columns = ["link", "carries", "busy"];
   return [
     element("p", {}, `Click any ${word}, or type its number, to see its links.`),

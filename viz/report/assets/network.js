@@ -25,6 +25,11 @@ class Network {
     return number < this.devices ? number : null;
   }
 
+  // The links that carry anything, the busiest first.
+  busiestLinks() {
+    return this.links.filter((link) => link.busy).sort((a, b) => b.busy - a.busy);
+  }
+
   // A node's links, with the two directions together: {node, other, kind, out, back}, the last two as lists.
   connections(node) {
     const found = new Map();

@@ -153,13 +153,15 @@ class TimelineView {
     pen.font = "11px system-ui, sans-serif";
     const scale = width / this.length;
     const isUnderlined = !(this.hasCriticalPath && row === this.rows[0]);
+    // In a sparse row each span gets a pixel, so that it shows. In a full one that would hide its neighbours.
+    const thinnest = row.starts.length < width / 4 ? 1 : 0.15;
     row.starts.forEach((start, span) => {
       const left = Math.max((start - this.start) * scale, 0);
       const right = Math.min((start + row.lengths[span] - this.start) * scale, width);
       if (right < left) return;
       const [name, , colour] = this.labels[row.labels[span]];
       const gap = right - left > 4 ? 0.7 : 0;
-      const across = Math.max(right - left - gap, 0.15);
+      const across = Math.max(right - left - gap, thinnest);
       pen.fillStyle = colour;
       pen.fillRect(left, 1, across, height - 3);
       if (isUnderlined && row.critical.has(span)) {

@@ -3,7 +3,9 @@
 function inBestUnit(value, base, units, figures = 4) {
   let power = 0;
   while (power < units.length - 1 && Number(value.toPrecision(figures)) >= base ** (power + 1)) power++;
-  return `${Number((value / base ** power).toPrecision(figures))} ${units[power]}`;
+  // A tie rounds to even, as it does in the tables that Python wrote.
+  const style = { maximumSignificantDigits: figures, roundingMode: "halfEven", useGrouping: false };
+  return `${(value / base ** power).toLocaleString("en", style)} ${units[power]}`;
 }
 
 function formatSize(bytes) {
