@@ -101,6 +101,8 @@ def sized_call(collective: Collective | str, size: Size, dtype: DTypeLike, **key
         return checked_call(collective, **keywords).with_size(size, dtype)  # type: ignore[arg-type]
     if keywords.get("replicas") is None and keywords.get("ranks") is None:
         keywords["replicas"] = len(size)
+    if len({len(row) if isinstance(row, list | tuple | np.ndarray) else None for row in size}) > 1:
+        raise InputError("the rows of sizes differ in length; each sender's row has a size for every rank")
     itemsize = as_dtype(dtype).itemsize
     counts = np.frompyfunc(lambda each: ceil_div(parse_size(each), itemsize), 1, 1)(np.array(size, object))
     return checked_call(evenly_named, **keywords).with_counts(counts, dtype)

@@ -20,7 +20,8 @@ from gcl.methods.registry import Choice
 from gcl.schedules.chunking import Chunking
 from gcl.wires import Codec, WireLike, wire_from
 from gclsim_core.errors import InputError
-from gclsim_core.limits import check_limit
+from gclsim_core.limits import check_limit, whole_number
+from gclsim_core.names import shown
 from gclsim_core.units import ceil_div, parse_size
 from poplar_core.numbers import as_dtype, is_narrow
 from poplar_core.options import Options
@@ -97,7 +98,7 @@ class Call:
         operator = operator_named("add" if op is None else op)
         if not kind.reduces and operator is not CollectiveOperator.ADD:
             raise InputError(f"op belongs to reductions, and {kind.label} only copies")
-        if not kind.rooted and root != 0:
+        if not kind.rooted and not np.array_equal(root, 0):
             raise InputError(f"{kind.label} has no root, but was given root {root!r}")
         if not kind.reduces and accumulator is not None:
             raise InputError(f"an accumulator belongs to reductions, and {kind.label} only copies")
@@ -115,8 +116,8 @@ class Call:
     def with_tensors(self, tensors: Tensors) -> Self:
         """The same call on inputs of these shapes and types."""
         givers = self.groups.size if self.collective.gathers else 1
-        specs = [TensorSpec(tuple(shape), as_dtype(dtype), prod(shape) * givers) for shape, dtype in tensors]
-        return self._with(specs)
+        checked = map(_shape_and_type, tensors)
+        return self._with([TensorSpec(shape, dtype, prod(shape) * givers) for shape, dtype in checked])
 
     def with_size(self, size: int | str, dtype: DTypeLike = "float32") -> Self:
         """The same call on a whole array of so many bytes, as nccl-tests counts them."""
@@ -255,6 +256,16 @@ class Call:
                 f"an accumulator is at least as wide as the tensor's {dtype}, in range and in precision, "
                 f"and {self.accumulator} is not"
             )
+
+
+def _shape_and_type(tensor: Any) -> tuple[Shape, np.dtype]:
+    try:
+        (*lengths,), dtype = tensor
+    except (TypeError, ValueError):
+        raise InputError(
+            f'each tensor is given as a shape and a type, such as ((2, 3), "float32"), not {shown(tensor)}'
+        ) from None
+    return tuple(whole_number("a length in a shape", each, least=0) for each in lengths), as_dtype(dtype)
 
 
 def _holds_every_value(wide: np.dtype, narrow: np.dtype) -> bool:

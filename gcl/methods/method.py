@@ -105,7 +105,8 @@ class Method:
         return mirrored(self.scatter(layout, root), GATHER)
 
     def all_reduce(self, layout: Layout) -> Schedule:
-        return in_turn(ALL_REDUCE, *self.halves(layout))
+        scatter, gather = self.halves(layout)
+        return in_turn(ALL_REDUCE, scatter, gather)
 
     def halves(self, layout: Layout) -> tuple[Schedule, ...]:
         """The reduce-scatter and the all-gather, cut into the same chunks."""

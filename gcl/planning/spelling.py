@@ -44,7 +44,7 @@ def by_spelling(
         return made()
     values = *arguments, *keywords.values(), *given.values()
     types = tuple(map(type, values))  # 1 equals 1.0 and True, but they are not all allowed.
-    key = make, system, *keywords, *given, values, types, environment, *METHODS.values()
+    key: Any = make, system, *keywords, *given, values, types, environment, *METHODS.values()
     try:
         hash(values)
     except TypeError:

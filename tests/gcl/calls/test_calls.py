@@ -72,6 +72,12 @@ DATA = np.ones((4, 8), np.int32)
             lambda: gcl.predict("all_to_all", 8, replicas=6001, method="direct"),
             "distinct transfers and the limit is",
         ),
+        (lambda: gcl.prepare("all_reduce", [((-3,), "float32")], 4), "a length in a shape is -3"),
+        (lambda: gcl.prepare("all_reduce", [((2.5,), "float32")], 4), "a length in a shape is 2.5"),
+        (lambda: gcl.prepare("all_reduce", [(3, "float32")], 4), "a shape and a type"),
+        (lambda: gcl.prepare("all_reduce", ((3,), "float32"), 4), "a shape and a type"),
+        (lambda: gcl.predict("all_reduce", 8, "pod4", root=np.arange(2)), "has no root"),
+        (lambda: gcl.predict("all_to_all_v", [[1, 2], [3]], "pod4"), "rows of sizes differ in length"),
         (lambda: gcl.to_popops_operation("mean"), "operators that convert: ADD, MUL"),
     ],
 )

@@ -142,12 +142,15 @@ def test_fastest_beats_auto_on_a_pod64():
 @pytest.mark.parametrize("system", ["pod4", "pod16", "pod64", "pod128", "pod256", "mk1-16", "bow-pod1024"])
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_fastest_is_never_slower_than_a_named_method(collective, system):
-    for size in (8, 10_000, "3MB", "256MiB"):
-        named = [
-            gcl.predict(collective, size, system, method=name).seconds
-            for name in ["auto", *gcl.methods_for(collective)]
-        ]
-        assert gcl.predict(collective, size, system, method="fastest").seconds <= min(named)
+    def seconds_by(method):
+        # While a timing is held, its plan serves the next size, even if it is too large for the cache.
+        sizes = (8, 10_000, "3MB", "256MiB")
+        timings = [gcl.predict(collective, size, system, method=method) for size in sizes]
+        return np.array([timing.seconds for timing in timings])
+
+    fastest = seconds_by("fastest")
+    for name in ["auto", *gcl.methods_for(collective)]:
+        assert (fastest <= seconds_by(name)).all(), name
 
 
 def test_the_rung_pipeline_keeps_rungs_and_rails_equally_busy():
