@@ -1,4 +1,4 @@
-"""torch.distributed's many forms of each collective, reduced to one."""
+"""One description of a call, for all of torch.distributed's forms of each collective."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,22 @@ from gcl.calls.options import method_from, serves
 from gcl.collectives.declarations import Collective
 from topology import System
 
-__all__ = ["CallSettings", "GroupCall", "Mover", "Operand", "Pending", "elements_of", "tensors_in"]
+__all__ = [
+    "CallSettings",
+    "GroupCall",
+    "Mover",
+    "Operand",
+    "Pending",
+    "elements_of",
+    "takes_rows",
+    "tensors_in",
+]
 
 Operand = Tensor | list[Tensor]
 """A whole tensor, or the piece for each member of the group."""
 
-_FEWEST_COMPRESSED = 16  # elements. Less is a loss or a count, which a wire format would only misreport.
+# A tensor of fewer elements is usually a loss or a count, which a wire format would only misreport.
+_FEWEST_COMPRESSED = 16
 
 
 class GroupCall(NamedTuple):
@@ -49,7 +59,7 @@ class Pending(NamedTuple):
 
 
 class Mover(Protocol):
-    """What moves one group's values. A method returns None if it has finished already."""
+    """What moves one group's values, in a real run or a dry one. A call that has finished returns None."""
 
     def subgroup(self, ranks: tuple[int, ...], name: str) -> "Mover": ...
     def collective(self, call: GroupCall, blocking: bool) -> Pending | None: ...
@@ -68,11 +78,11 @@ class CallSettings:
     wire: str | None = None
 
     def method_for(self, collective: Collective) -> str | None:
-        """The method, if it does this collective."""
+        """The method that the user chose, or None if there is none or it cannot do this collective."""
         return self.method if self.method and serves(self._method, collective) else None
 
     def wire_for(self, call: GroupCall) -> str | None:
-        """Only sums are compressed, so that parameters are still copied exactly."""
+        """The call's wire format. Only sums are compressed, so that parameters are still copied exactly."""
         if not (self.wire and call.op in ("SUM", "AVG") and call.dtype.is_floating_point):
             return None
         worth_it = call.dtype.itemsize > 1 and sum(map(elements_of, call.inputs)) >= _FEWEST_COMPRESSED
@@ -81,6 +91,11 @@ class CallSettings:
     @cached_property
     def _method(self) -> Any:
         return method_from(self.method)
+
+
+def takes_rows(collective: Collective) -> bool:
+    """Whether `comm` wants the input with a row for each member, as for a scatter or an all-to-all."""
+    return not collective.reduces and (collective.scatters or collective.transposes)
 
 
 def tensors_in(operands: list[Operand]) -> list[Tensor]:

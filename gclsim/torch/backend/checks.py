@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from gclsim.torch.backend.calls import GroupCall, elements_of, tensors_in
-from gclsim.torch.backend.moving import BITWISE
+from gclsim.torch.backend.operands import BITWISE, is_integral
 
 __all__ = ["check_call", "split_rows"]
 
 
 def check_call(call: GroupCall, member: int, size: int) -> None:
-    """Raise RuntimeError, as PyTorch's own back ends do."""
+    """Raise RuntimeError for a call that cannot be made, as PyTorch's own back ends do."""
     collective, dtype = call.collective, call.dtype
-    if call.op in BITWISE and (dtype.is_floating_point or dtype.is_complex):
+    if call.op in BITWISE and not is_integral(dtype):
         raise RuntimeError(f"ReduceOp.{call.op} takes integers and bools, not {dtype}")
     if dtype.is_complex and call.op not in (None, "SUM", "AVG"):
         raise RuntimeError(f"ReduceOp.{call.op} does not take complex numbers")
@@ -43,7 +43,7 @@ def check_call(call: GroupCall, member: int, size: int) -> None:
 
 
 def split_rows(tensor: Tensor, rows: Sequence[int], size: int) -> list[Tensor]:
-    """The piece for each member. With no `rows`, they are equal."""
+    """A view of the tensor for each member, with so many `rows` each. With no `rows`, they are equal."""
     if not rows and len(tensor) % size:
         raise RuntimeError(f"{len(tensor)} rows cannot be split equally among {size} ranks")
     return list(tensor.detach().split(list(rows) or [len(tensor) // size] * size))

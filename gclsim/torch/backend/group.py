@@ -38,8 +38,10 @@ class GclProcessGroup(dist.ProcessGroup):
         self, member: int, ranks: tuple[int, ...], name: str, mover: Mover, recorder: StreamRecorder | None
     ) -> None:
         super().__init__(member, len(ranks))  # type: ignore[call-arg]
-        self.mover, self._recorder = mover, recorder
-        self._member, self._size = member, len(ranks)
+        self.mover = mover
+        self._recorder = recorder
+        self._member = member
+        self._size = len(ranks)
         self._name = self._description = name
         self._number = recorder.add_group(ranks) if recorder else 0
         self._coalesced: list[GroupWork] | None = None
@@ -132,7 +134,9 @@ class GclProcessGroup(dist.ProcessGroup):
         with torch._C._DisableTorchDispatch():
             outputs = split_rows(output, output_splits, self._size)
             inputs = split_rows(input, input_splits, self._size)
-        return self.alltoall(outputs, inputs, options)
+        work = self.alltoall(outputs, inputs, options)
+        work.results = [output]
+        return work
 
     # The older names, which the base class still has and libraries still call.
     _allgather_base = all_gather_single
@@ -203,11 +207,12 @@ class GclProcessGroup(dist.ProcessGroup):
 
 
 def _is_uneven(lists: list[list[Tensor]]) -> bool:
+    """Whether the call has a single list of pieces, and they differ in size."""
     return len(lists) == 1 and len(set(map(elements_of, lists[0]))) > 1
 
 
 def _operator(options: Any, inputs: list[Any]) -> tuple[str, list[Any]]:
-    """Its name, and the inputs after any factor. `options` may be just the operator."""
+    """The operator's name, and the inputs times its factor if it has one. `options` may be the operator."""
     op: Any = getattr(options, "reduceOp", options) or dist.ReduceOp.SUM
     name = getattr(op, "op", op).name
     if name != "PREMUL_SUM":
@@ -219,6 +224,7 @@ def _operator(options: Any, inputs: list[Any]) -> tuple[str, list[Any]]:
 
 
 def _by_type(call: GroupCall) -> list[GroupCall]:
+    """Split a coalesced call into one for each type of tensor."""
     parts: dict[torch.dtype, GroupCall] = {}
     for index, operand in enumerate(call.inputs):
         part = parts.setdefault(tensors_in([operand])[0].dtype, call._replace(inputs=[], outputs=[]))
@@ -228,6 +234,7 @@ def _by_type(call: GroupCall) -> list[GroupCall]:
 
 
 def _all_of(works: list[GroupWork]) -> GroupWork:
+    """One handle that waits for all of these."""
     if len(works) == 1:
         return works[0]
 

@@ -2,35 +2,39 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from gclsim.torch.backend.calls import CallSettings, GroupCall, Operand, Pending, elements_of, tensors_in
+from gclsim.torch.backend.calls import CallSettings, GroupCall, Operand, Pending, takes_rows, tensors_in
+from gclsim.torch.backend.operands import (
+    BITWISE,
+    array_view,
+    fill,
+    flattened,
+    integer_mean,
+    is_fp8,
+    operator_for,
+)
 from replicas import Comm
-from replicas.comm.tensors import as_arrays
 
-__all__ = ["BITWISE", "CommMover", "fill", "flattened", "operator_for"]
-
-BITWISE = {"BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor}
-_OPERATORS = {"SUM": "add", "AVG": "mean", "PRODUCT": "mul", "MIN": "min", "MAX": "max"}
-_ON_BOOLS = {"PRODUCT": "logical_and", "MIN": "logical_and", "BAND": "logical_and"}
+__all__ = ["CommMover"]
 
 
-def operator_for(op: str, dtype: torch.dtype) -> str:
-    """GCL's operator. It has no bitwise ones, and those are timed as sums."""
-    if dtype == torch.bool:
-        return _ON_BOOLS.get(op, "logical_or")
-    if op == "AVG" and not (dtype.is_floating_point or dtype.is_complex):
-        return "add"
-    return _OPERATORS.get(op, "add")
+class _CommCall(NamedTuple):
+    start: Callable[..., Any]
+    """A collective of `comm`, with all of its arguments but `async_op`."""
+    deliver: Callable[[Any], None] = lambda result: None
+    """Copies that collective's result into the output tensors, unless it was written straight to them."""
 
 
 class CommMover:
+    """The `Mover` of a real run."""
+
     def __init__(self, comm: Comm, settings: CallSettings) -> None:
-        self._comm, self._settings = comm, settings
+        self._comm = comm
+        self._settings = settings
 
     def subgroup(self, ranks: tuple[int, ...], name: str) -> "CommMover":
         return CommMover(self._comm.subgroup(ranks, name), self._settings)
@@ -43,10 +47,10 @@ class CommMover:
         return Pending(work.wait, work.is_completed) if work else None
 
     def send(self, tensor: Tensor, receiver: int, tag: int) -> None:
-        self._comm.send(_array(tensor), receiver, tag)
+        self._comm.send(array_view(tensor), receiver, tag)
 
     def receive(self, tensor: Tensor, sender: int | None, tag: int) -> Pending:
-        work = self._comm.recv(sender, tag, out=_array(tensor), async_op=True)
+        work = self._comm.recv(sender, tag, out=array_view(tensor), async_op=True)
 
         def finish() -> int | None:
             work.wait()
@@ -55,109 +59,111 @@ class CommMover:
         return Pending(finish, work.is_completed)
 
     def collective(self, call: GroupCall, blocking: bool) -> Pending | None:
-        collective = call.collective
-        how: dict[str, Any] = {"method": self._settings.method_for(collective)}
         if call.op in BITWISE:
             start, deliver = self._bitwise(call)
-        elif call.uneven and not collective.reduces:
-            start, deliver = self._uneven(call, how)
+        elif call.uneven and not call.collective.reduces:
+            start, deliver = self._uneven(call)
         else:
-            start, deliver = self._even(call, how)
+            start, deliver = self._even(call)
         if blocking:
             deliver(start())
             return None
         work = start(async_op=True)
         return Pending(lambda: deliver(work.wait()), work.is_completed)
 
-    def _even(self, call: GroupCall, how: dict[str, Any]) -> tuple[Callable[..., Any], Callable[[Any], None]]:
-        """What starts the call, and what takes its result."""
-        collective, size, dtype = call.collective, self._comm.size, call.dtype
-        inputs = [self._whole(operand) for operand in call.inputs]
-        if not inputs:  # Of a scatter, where only the root's values count.
-            inputs = [
-                self._comm.empty(size * like.size, like.dtype) for like in map(self._whole, call.outputs)
-            ]
-        if collective.rooted:
-            how["root"] = call.root
-            if collective.scatters:
-                how["all_shaped"] = True
-        is_fp8 = divides = False
-        if call.op:
-            how.update(op=operator_for(call.op, dtype), wire=self._settings.wire_for(call))
-            divides = call.op == "AVG" and how["op"] == "add"
-            is_fp8 = dtype.is_floating_point and dtype.itemsize == 1
-        elif collective.scatters or collective.transposes:
-            inputs = [array.reshape(size, array.size // size) for array in inputs]
-        if is_fp8:  # GCL has no FP8 arithmetic, so the result is rounded once.
+    def _even(self, call: GroupCall) -> _CommCall:
+        """A collective whose pieces have one size, or are padded to it."""
+        collective, size = call.collective, self._comm.size
+        inputs, keywords = self._inputs_of(call), self._keywords_of(call)
+        widens = collective.reduces and is_fp8(call.dtype)
+        if widens:  # GCL has no FP8 arithmetic, so the result is rounded once, as it is delivered.
             inputs = [array.astype(np.float32) for array in inputs]
-        start = partial(getattr(self._comm, collective.name), inputs if inputs[1:] else inputs[0], **how)
+        divides = call.op == "AVG" and keywords["op"] == "add"
+        is_list = len(inputs) > 1
+        start = partial(getattr(self._comm, collective.name), inputs if is_list else inputs[0], **keywords)
+        if not call.outputs:
+            return _CommCall(start)
 
-        target = call.outputs[0] if len(call.outputs) == 1 else None
-        if isinstance(target, Tensor) and target.is_contiguous() and not (is_fp8 or divides or call.uneven):
-            given = inputs[0]
-            out = given if call.inputs and target is call.inputs[0] else _array(target)
-            shape = collective.output_shape(given.shape, size)
-            return partial(start, out=out if out.shape == shape else out.reshape(shape)), lambda _: None
+        output = call.outputs[0]
+        needs_converting = widens or divides or call.uneven
+        if isinstance(output, Tensor) and output.is_contiguous() and not (is_list or needs_converting):
+            is_in_place = bool(call.inputs) and output is call.inputs[0]
+            out = inputs[0] if is_in_place else array_view(output)
+            shape = collective.output_shape(inputs[0].shape, size)
+            return _CommCall(partial(start, out=out if out.shape == shape else out.reshape(shape)))
 
         def deliver(result: Any) -> None:
-            for operand, values in zip(call.outputs, result if inputs[1:] else [result], strict=False):
-                fill(operand, (values - np.fmod(values, size)) // size if divides else values)
+            for operand, values in zip(call.outputs, result if is_list else [result], strict=True):
+                fill(operand, integer_mean(values, size) if divides else values)
 
-        return start, deliver if call.outputs else lambda _: None
+        return _CommCall(start, deliver)
 
-    def _uneven(
-        self, call: GroupCall, how: dict[str, Any]
-    ) -> tuple[Callable[..., Any], Callable[[Any], None]]:
+    def _inputs_of(self, call: GroupCall) -> list[np.ndarray]:
+        """An array for each operand: flat, or with a row for each member where `comm` wants that."""
+        collective, size = call.collective, self._comm.size
+        if call.inputs:
+            inputs = [self._joined(operand) for operand in call.inputs]
+        else:  # Only the root of a scatter has values. The others give the shape and the type.
+            inputs = [
+                self._comm.empty(size * like.size, like.dtype) for like in map(self._joined, call.outputs)
+            ]
+        if takes_rows(collective):
+            return [array.reshape(size, array.size // size) for array in inputs]
+        return inputs
+
+    def _keywords_of(self, call: GroupCall) -> dict[str, Any]:
+        collective = call.collective
+        keywords: dict[str, Any] = {"method": self._settings.method_for(collective)}
+        if collective.rooted:
+            keywords["root"] = call.root
+            if collective.scatters:
+                keywords["all_shaped"] = True
+        if call.op:
+            keywords["op"] = operator_for(call.op, call.dtype)
+            keywords["wire"] = self._settings.wire_for(call)
+        return keywords
+
+    def _uneven(self, call: GroupCall) -> _CommCall:
+        """An all-gather or an all-to-all whose pieces may differ in size."""
+
         def deliver(pieces: list[np.ndarray]) -> None:
-            for member, (tensor, values) in enumerate(zip(tensors_in(call.outputs), pieces, strict=True)):
-                if (room := _array(tensor).size) != values.size:
+            targets = map(array_view, tensors_in(call.outputs))
+            for member, (target, values) in enumerate(zip(targets, pieces, strict=True)):
+                if target.size != values.size:
                     raise RuntimeError(
                         f"rank {member} sent {values.size} elements in an uneven {call.collective.label}, "
-                        f"and rank {self._comm.rank} has room for {room}"
+                        f"and rank {self._comm.rank} has room for {target.size}"
                     )
-                fill(tensor, values)
+                target[...] = values.reshape(target.shape)
 
         pieces = [flattened(piece) for piece in tensors_in(call.inputs)]
+        keywords = self._keywords_of(call)
         if call.collective.transposes:
-            return partial(self._comm.all_to_all_v, pieces, **how), deliver
-        return partial(self._comm.all_gather_v, pieces[0], **how), deliver
+            return _CommCall(partial(self._comm.all_to_all_v, pieces, **keywords), deliver)
+        return _CommCall(partial(self._comm.all_gather_v, pieces[0], **keywords), deliver)
 
-    def _bitwise(self, call: GroupCall) -> tuple[Callable[..., Any], Callable[[Any], None]]:
-        """These are exact in any order, so each member gathers everything and reduces it."""
-        comm, reduce = self._comm, BITWISE[str(call.op)].reduce
+    def _bitwise(self, call: GroupCall) -> _CommCall:
+        """Bitwise operators are exact in any order, so each member gathers everything and reduces it."""
+        comm = self._comm
 
         def deliver(gathered: list[np.ndarray]) -> None:
             for operand, rows in zip(call.outputs, gathered, strict=False):
-                values = reduce(rows, axis=0)
+                values = BITWISE[str(call.op)].reduce(rows, axis=0)
                 fill(operand, np.split(values, comm.size)[comm.rank] if call.collective.scatters else values)
 
-        return partial(comm.all_gather, [self._whole(operand) for operand in call.inputs]), deliver
+        return _CommCall(
+            partial(comm.all_gather, [self._joined(operand) for operand in call.inputs]), deliver
+        )
 
-    def _whole(self, operand: Operand) -> np.ndarray:
-        """Flat. Pieces are put end to end in shared memory, each padded with zeros to the longest."""
+    def _joined(self, operand: Operand) -> np.ndarray:
+        """One flat array. Pieces go end to end in shared memory, each padded with zeros to the longest."""
         if isinstance(operand, Tensor):
             return flattened(operand)
         pieces = [flattened(piece) for piece in operand]
-        rows = self._comm.empty((len(pieces), max(map(len, pieces))), pieces[0].dtype)
+        longest = max(map(len, pieces))
+        rows = self._comm.empty((len(pieces), longest), pieces[0].dtype)
         for row, piece in zip(rows, pieces, strict=True):
             row[: len(piece)] = piece
-            row[len(piece) :] = 0
+            if len(piece) < longest:
+                row[len(piece) :] = 0
         return rows.ravel()
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    """In the same memory."""
-    return as_arrays(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
-
-
-def flattened(tensor: Tensor) -> np.ndarray:
-    return _array(tensor).ravel()
-
-
-def fill(operand: Operand, values: np.ndarray) -> None:
-    if not elements_of(operand):
-        return
-    pieces = tensors_in([operand])
-    for piece, row in zip(pieces, values.reshape(len(pieces), -1), strict=True):
-        target = _array(piece)
-        target[...] = row[: target.size].reshape(target.shape)

@@ -27,7 +27,7 @@ class ProcessSetup:
     settings: CallSettings | None = None
     recorder: StreamRecorder | None = None
     mover: Mover | None = None
-    """In place of the one that moves real data."""
+    """In a dry run, the mover that is used in place of the one for real data."""
     host: str | None = None
     size: int | None = None
 
@@ -40,7 +40,10 @@ def register() -> None:
 
 
 def replace_every_backend(on_new_group: Callable[[tuple[int, ...]], None] = lambda ranks: None) -> None:
-    """Give a script ours, whichever it names. `on_new_group` hears of other ranks' subgroups too."""
+    """Give a script our back end, whichever one it names.
+
+    `on_new_group` is called with the ranks of each new subgroup, whether or not this rank is among them.
+    """
     make = distributed_c10d._new_process_group_helper
 
     @wraps(make)
@@ -52,7 +55,7 @@ def replace_every_backend(on_new_group: Callable[[tuple[int, ...]], None] = lamb
         return make(**given)
 
     def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> None:
-        """PyTorch's insists on Gloo. Every barrier of ours names the ranks that never come."""
+        """PyTorch's own works only with Gloo. Our plain barrier already names the ranks that never come."""
         dist.barrier(group)
 
     distributed_c10d._new_process_group_helper = make_ours

@@ -25,8 +25,10 @@ class GroupWork(dist.Work):
     ) -> None:
         """`step` is the call's number in the record, if its stream has not waited for it yet."""
         super().__init__()
-        self.results, self._pending = results, pending
-        self._recorder, self._step = recorder, step
+        self.results = results
+        self._pending = pending
+        self._recorder = recorder
+        self._step = step
         self._sender: int | None = None
 
     def wait(self, timeout: object = None) -> bool:
@@ -78,7 +80,8 @@ class _RecordedFuture(torch.futures.Future[Any]):
 
     def __init__(self, value: Any, recorder: StreamRecorder | None, step: int | None) -> None:
         super().__init__()
-        self._recorder, self._step = recorder, step
+        self._recorder = recorder
+        self._step = step
         if recorder and step is not None:
             recorder.wait_at_first_use(value, step)
         self.set_result(value)

@@ -26,8 +26,9 @@ __all__ = ["HollowExecutor"]
 
 aten = torch.ops.aten
 
-_MOST_FLOATS = 1024  # Up to so many are computed: step counts, schedules and the like.
-_MOST_INTEGERS = 2**22  # Device meshes, tokens, masks and pickled objects.
+# Results of up to so many elements are really computed.
+_MOST_FLOATS = 1024  # Enough for step counts and learning-rate schedules.
+_MOST_INTEGERS = 2**22  # Enough for device meshes, tokens, masks and pickled objects.
 _PR_SET_THP_DISABLE = 41  # from Linux's prctl.h
 _MAP_NORESERVE = 0x4000  # from Linux's mman.h
 _NEEDS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
@@ -75,17 +76,18 @@ class HollowExecutor:
         raise ValueNeeded.at(f"the shape that {operator.overloadpacket.__name__} gives")
 
     def _in_place(self, operator: OpOverload, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make hollow what an operator would write to, and return what it would."""
         written, returns = written_by(traits, args, kwargs), operator._schema.returns
         for tensor in tensors_among(written):
             make_hollow(tensor)
         if not returns:
             return None
-        is_plain = all(each.alias_info for each in returns)
-        if not is_plain or any(tensor.numel() == 0 for tensor in tensors_among(written)):
+        returns_its_arguments = all(each.alias_info for each in returns)
+        if not returns_its_arguments or any(tensor.numel() == 0 for tensor in tensors_among(written)):
             outcome = self._outcome_of(operator, args, kwargs)
             if outcome is None:
                 raise ValueNeeded.at(f"the shape that {operator.overloadpacket.__name__} gives")
-            if not is_plain:
+            if not returns_its_arguments:
                 return _allocated(outcome.outlines)
             outlines = outcome.outlines if len(returns) > 1 else [outcome.outlines]
             for tensor, outline in zip(written, outlines, strict=False):
@@ -93,7 +95,7 @@ class HollowExecutor:
         return tuple(written[: len(returns)]) if len(returns) > 1 else written[0]
 
     def _outcome_of(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> _Outcome | None:
-        """None if it depends on the values."""
+        """The shapes of an operator's results, or None if they depend on the values."""
         key = operator, _key_of(args), *kwargs, _key_of(kwargs.values())
         if key not in self._outcomes:
             self._outcomes[key] = self._try_on_fakes(operator, args, kwargs)
@@ -121,7 +123,7 @@ def _outline_of(tensor: Tensor) -> _Outline:
 
 
 def _key_of(values: Any) -> Hashable:
-    """A number's type is part of it, since 1 == 1.0 and they promote differently."""
+    """A cache key for arguments. It has each number's type, since 1 == 1.0 but they promote differently."""
     key: list[Any] = []
     for value in values:
         if isinstance(value, Tensor):
@@ -134,6 +136,7 @@ def _key_of(values: Any) -> Hashable:
 
 
 def _allocated(outlines: Any) -> Any:
+    """An operator's result, with a new hollow tensor in place of each outline."""
     if isinstance(outlines, _Outline):
         shape, strides, dtype = outlines
         try:

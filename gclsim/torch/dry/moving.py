@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from gclsim.torch.backend.calls import GroupCall, Operand, Pending, tensors_in
-from gclsim.torch.backend.moving import BITWISE, fill, flattened
+from gclsim.torch.backend.operands import BITWISE, fill, flattened, integer_mean, is_integral
 from gclsim.torch.dry.marks import is_hollow, make_hollow
 from gclsim.torch.dry.unknowns import ValueNeeded
 
@@ -21,7 +21,7 @@ _REDUCTIONS = {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": 
 
 
 class ValueExchange(Protocol):
-    """Small values, by way of the driver."""
+    """How the ranks of a dry run pass small values to each other, by way of the driver."""
 
     def post(self, key: Hashable, value: Any) -> None: ...
 
@@ -29,15 +29,21 @@ class ValueExchange(Protocol):
         """Have these ranks run, since no other can stand for them."""
 
     def fetch(self, rank: int, key: Hashable) -> Any:
-        """What that rank posts. It is started if need be."""
+        """Wait for what that rank posts under `key`. The rank is started if it is not running."""
 
 
 class DryMover:
+    """The `Mover` of a dry run. `all_run` says whether every rank of the job has a process."""
+
     def __init__(
         self, rank: int, ranks: tuple[int, ...], exchange: ValueExchange, all_run: bool, name: str = ""
     ) -> None:
-        self._rank, self._ranks, self._member = rank, ranks, ranks.index(rank)
-        self._exchange, self._all_run, self._name = exchange, all_run, name
+        self._rank = rank
+        self._ranks = ranks
+        self._member = ranks.index(rank)
+        self._exchange = exchange
+        self._all_run = all_run
+        self._name = name
         self._turns: Counter[Hashable] = Counter()
 
     def subgroup(self, ranks: tuple[int, ...], name: str) -> "DryMover":
@@ -69,7 +75,7 @@ class DryMover:
         sizes = {piece.numel() for piece in tensors_in(call.inputs + call.outputs)}
         if call.uneven and collective.transposes and len(sizes) > 1:
             self._exchange.need(self._ranks)  # Each knows only its own row of the sizes.
-        if call.dtype.is_floating_point or call.dtype.is_complex:
+        if not is_integral(call.dtype):
             _deliver(call.outputs, None)
             return None
         own = [_values_of(tensors_in([operand])) for operand in call.inputs]
@@ -106,22 +112,30 @@ class DryMover:
                 given = [pieces if len(pieces) == size else np.split(pieces[0], size) for pieces in given]
             values = [pieces[self._member if len(pieces) > 1 else 0] for pieces in given]
             if call.op:
-                total = _REDUCTIONS.get(call.op, np.add).reduce(values)
-                values = [total // size if call.op == "AVG" else total]
+                values = [_reduced(call.op, values)]
             _deliver([output], values if isinstance(output, list) else [np.concatenate(values)])
 
     def _next_key(self, *channel: int) -> Hashable:
+        """A name that all members give to the next collective, or to a sender, receiver and tag's message."""
         self._turns[channel] += 1
         return self._name, channel, self._turns[channel]
 
 
+def _reduced(op: str, values: list[np.ndarray]) -> np.ndarray:
+    """What a real run gives: sums wrap round in the operands' own type, and a mean of bools is their or."""
+    total = _REDUCTIONS.get(op, np.add).reduce(values, dtype=values[0].dtype)
+    return integer_mean(total, len(values)) if op == "AVG" and total.dtype != bool else total
+
+
 def _values_of(tensors: list[Tensor]) -> list[np.ndarray] | None:
+    """The tensors' values, or None unless a dry run keeps those of all of them."""
     if any(is_hollow(tensor) or tensor.is_floating_point() for tensor in tensors):
         return None
     return [flattened(tensor) for tensor in tensors]
 
 
 def _deliver(outputs: list[Operand], values: list[np.ndarray] | None) -> None:
+    """Fill each output tensor with its values, or make it hollow if there are none."""
     for index, tensor in enumerate(tensors_in(outputs)):
         if values is None or is_hollow(tensor):
             make_hollow(tensor)

@@ -41,18 +41,25 @@ class ValueNeeded(BaseException):
 
     @classmethod
     def behind(cls, error: BaseException) -> "ValueNeeded | None":
-        """PyTorch refuses an unknown size by its type, without asking for its value."""
+        """The missing value that caused an error, if one did.
+
+        PyTorch refuses an unknown number as a size with a TypeError, without asking for its value.
+        """
         if isinstance(error, TypeError) and _UNKNOWN in str(error):
             return cls.at("an integer", frames=traceback.extract_tb(error.__traceback__))
         return error if isinstance(error, cls) else None
 
 
 class UnknownValues:
-    """It changes `Tensor`, and the functions that write checkpoints, for the rest of the process."""
+    """Answers a script that reads a hollow tensor, and adds a note on the answer to the run's summary.
+
+    Making one changes `Tensor`, and the functions that write checkpoints, for the rest of the process.
+    """
 
     def __init__(self, notes: dict[str, None], assume: bool | None) -> None:
         """`assume` is the answer to any test of an unknown value. With None, such a test ends the run."""
-        self._notes, self._assume = notes, assume
+        self._notes = notes
+        self._assume = assume
         self._in_item = self._was_unknown = False
         self._number = _unknown_number(self)
         self._replace_readers()
@@ -71,6 +78,7 @@ class UnknownValues:
         return math.nan
 
     def decide(self) -> bool:
+        """The outcome of a test of an unknown value."""
         if self._assume is None:
             raise ValueNeeded.at(
                 "the control flow", ", or say how such tests come out with --assume true or false"
@@ -87,7 +95,7 @@ class UnknownValues:
         self._notes[f"The checkpoint at {_user_line()[0]} was not written."] = None
 
     def _replace_writers(self) -> None:
-        """Or a dry run would write hollow tensors over a real checkpoint."""
+        """Skip every checkpoint, so that a dry run cannot write hollow tensors over a real one."""
         save = torch.save
 
         def save_unless_to_a_path(value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
@@ -103,7 +111,7 @@ class UnknownValues:
             vars(import_module("safetensors.torch"))["serialize_file"] = self._skip_writing
 
     def _replace_readers(self) -> None:
-        """These read a tensor's memory directly, or must give a number that knows it is unknown."""
+        """Replace the methods that read a tensor's memory directly, or turn it into a Python number."""
         original_item = Tensor.item
 
         def item(tensor: Tensor) -> Any:
@@ -143,7 +151,7 @@ def _nested(value: float, shape: tuple[int, ...]) -> Any:
 
 
 def _unknown_number(values: UnknownValues) -> float:
-    """A NaN that can be printed and added up, and that speaks up when it is tested or used as a size."""
+    """A NaN that can be printed and added up, but that tells `values` when it is tested, and is no size."""
 
     def itself(number: float, *_: object) -> float:
         return number

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import socket
+from collections.abc import Container
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
@@ -39,6 +40,8 @@ class RankEvent(NamedTuple):
 
 
 class RankHost:
+    """Starts the ranks of one machine, and collects what they print and send."""
+
     def __init__(self, start_method: str, address: str = "127.0.0.1") -> None:
         self._context: Any = multiprocessing.get_context(start_method)
         self._address = address
@@ -120,14 +123,14 @@ class RankHost:
         self._store = None
 
     def _end(self, rank: int) -> None:
-        """With everything that it started, such as a DataLoader's workers."""
+        """Kill a rank and everything that it started, such as a DataLoader's workers."""
         process = self._processes.pop(rank)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.join()
 
-    def _read(self, ranks: Any = None) -> list[RankEvent]:
+    def _read(self, ranks: Container[int] | None = None) -> list[RankEvent]:
         events = []
         chosen = [source for source, (rank, _) in self._sources.items() if ranks is None or rank in ranks]
         ready: list[Any] = wait(chosen, 0)
@@ -143,7 +146,10 @@ class RankHost:
         return events
 
     def _whole_lines(self, source: Connection) -> str:
-        """So that the ranks' lines do not mix. A progress bar ends its lines with a carriage return."""
+        """Read a rank's output, and keep back any unfinished line so that the ranks' lines do not mix.
+
+        A carriage return ends a line too, for progress bars.
+        """
         fresh = os.read(source.fileno(), _READ_BYTES)
         data = self._unfinished_lines.pop(source, b"") + fresh
         if not fresh:

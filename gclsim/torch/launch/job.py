@@ -11,7 +11,7 @@ from gcl.calls.options import method_from
 from gcl.groups.placement import Placement, SystemLike
 from gcl.wires import wire_from
 from gclsim.torch.backend.calls import CallSettings
-from gclsim.torch.dry.stand_ins import records_for_all
+from gclsim.torch.dry.representatives import records_for_all
 from gclsim.torch.launch.host import RankHost
 from gclsim.torch.launch.rank_process import JobSpec
 from gclsim.torch.launch.ranks import RunningRanks
@@ -58,7 +58,7 @@ def run_script(
     system, ranks
         A name, a file or a `System`, and how many of its devices to use. By default all of them.
     method
-        For every collective that this method does.
+        The algorithm, such as "tree", for every collective that it can do.
     wire
         The format in which sums of floats cross links, such as "f143".
     steps
@@ -137,7 +137,7 @@ def run_script(
 def _start_hosts(
     cleanup: contextlib.ExitStack, size: int, address: str | None, start_method: str
 ) -> tuple[list[Any], list[int]]:
-    """One for each machine, and the index of each rank's."""
+    """A `RankHost` for each machine, and for each rank the index of its host."""
     if address:
         from replicas.ray.node_agents import node_agents
 

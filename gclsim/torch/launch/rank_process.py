@@ -38,6 +38,8 @@ _LARGE_ELEMENTS = 2**26  # A new tensor of fewer is not worth a look at the free
 
 
 class JobSpec(NamedTuple):
+    """The checked arguments of `run_script`, which every rank is given."""
+
     script: str
     arguments: tuple[str, ...]
     is_module: bool
@@ -55,7 +57,7 @@ class RankSpec(NamedTuple):
     rank: int
     variables: dict[str, str]
     address: str
-    """Of its machine."""
+    """The IP address of its machine."""
 
 
 class RankFailure(NamedTuple):
@@ -65,7 +67,7 @@ class RankFailure(NamedTuple):
 
 
 def run_as_main(script: str, arguments: Sequence[str], is_module: bool = False) -> None:
-    """As `python SCRIPT ARGS` would."""
+    """Run a script as `python SCRIPT ARGS` would."""
     sys.argv = [script, *arguments]
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(script)))
     if is_module:
@@ -137,6 +139,7 @@ def _run_to_the_end(job: JobSpec) -> None:
 
 
 def _run_if_it_fits(operator: Any, traits: Traits, tensors: list[Any], args: Any, kwargs: Any) -> Any:
+    """The `Executor` of a real run. It refuses to make a tensor that is larger than the free memory."""
     is_factory = not tensors and args and isinstance(args[0], list)
     if is_factory and (elements := prod(args[0])) > _LARGE_ELEMENTS:
         nbytes = elements * (kwargs.get("dtype") or torch.get_default_dtype()).itemsize
@@ -162,6 +165,8 @@ def _failure_of(error: BaseException, rank: int) -> RankFailure:
 
 
 class _DriverExchange:
+    """The `ValueExchange` of a dry run. `RunningRanks` is the other end."""
+
     def __init__(self, driver: Connection) -> None:
         self._driver = driver
         self._needed: set[int] = set()

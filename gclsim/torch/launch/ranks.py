@@ -14,6 +14,7 @@ from gclsim.torch.launch.rank_process import JobSpec, RankFailure, RankSpec
 from gclsim.torch.recording.record import TorchRecord
 from gclsim_core.errors import GclSimError
 from gclsim_core.timeline.operations import spell_ranks
+from gclsim_core.units import ceil_div
 
 __all__ = ["RunningRanks", "ScriptError"]
 
@@ -26,10 +27,15 @@ class ScriptError(GclSimError):
 
 
 class RunningRanks:
+    """The ranks that have been started, and the records of those that have finished."""
+
     def __init__(self, job: JobSpec, hosts: Sequence[Any], host_of: Sequence[int], stdout: TextIO) -> None:
-        """`hosts` are `RankHost`s or proxies of them, and `host_of`, which rises, has each rank's index."""
+        """`hosts` are `RankHost`s or proxies of them. `host_of` has each rank's index there, in order."""
         self.records: dict[int, TorchRecord] = {}
-        self._job, self._hosts, self._host_of, self._stdout = job, hosts, host_of, stdout
+        self._job = job
+        self._hosts = hosts
+        self._host_of = host_of
+        self._stdout = stdout
         self._machines = [host.describe() for host in hosts]
         self._shared_variables = {
             "MASTER_ADDR": self._machines[0][0],
@@ -50,7 +56,7 @@ class RunningRanks:
         self._fetching: dict[int, tuple[int, Hashable]] = {}
 
     def run(self, ranks: Iterable[int]) -> None:
-        """Until these have finished, and any others that a dry run turns out to need."""
+        """Run these ranks to their end, and any others that a dry run turns out to need."""
         self._start(ranks)
         while self._running and not self._failures:
             self._poll()
@@ -75,7 +81,7 @@ class RunningRanks:
             self._hosts[host].start(specs)
 
     def _variables_of(self, rank: int) -> dict[str, str]:
-        """torchrun's. A node is one of the simulated cluster's, or else a real machine."""
+        """The variables that torchrun sets. Its nodes are the simulated cluster's, or else real machines."""
         host, size = self._host_of[rank], self._job.size
         first = bisect_left(self._host_of, host)
         neighbours = bisect_right(self._host_of, host) - first
@@ -84,7 +90,8 @@ class RunningRanks:
         wiring = getattr(self._job.settings.system, "wiring", None)
         if per_node := getattr(wiring, "devices_per_node", None):
             node, local_rank = divmod(rank, per_node)
-            nodes, local_size = (size - 1) // per_node + 1, min(per_node, size - node * per_node)
+            nodes = ceil_div(size, per_node)
+            local_size = min(per_node, size - node * per_node)
         numbers = {
             "RANK": rank,
             "ROLE_RANK": rank,
@@ -121,15 +128,19 @@ class RunningRanks:
         elif kind == "ended":
             self._running.remove(rank)
             if body or rank not in self.records:
-                how = (
-                    f"was killed by {signal.Signals(-body).name}"
-                    if body < 0
-                    else f"exited with status {body}"
-                )
-                self._failures.append(RankFailure(f"rank {rank} {how} before its script ended"))
+                self._failures.append(RankFailure(f"rank {rank} {_ending(body)} before its script ended"))
         elif kind == "need":
             self._start(body)
         elif kind == "post":
-            self._posted[rank, body[0]] = body[1]
+            key, value = body
+            self._posted[rank, key] = value
         elif kind == "fetch":
             self._fetching[rank] = body
+
+
+def _ending(status: int) -> str:
+    """How a process ended. A negative status is a signal's number, and not every signal has a name."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

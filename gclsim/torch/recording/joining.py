@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gcl.calls.call import Call
 from gcl.collectives.declarations import collective_named
 from gcl.communications import CollectiveCall, Message
-from gclsim.torch.backend.calls import CallSettings
+from gclsim.torch.backend.calls import CallSettings, takes_rows
 from gclsim.torch.recording.record import CallSpec, RecordedStep, TorchRecord
 from gclsim.workloads.workload import Workload
 from gclsim_core.errors import InputError
@@ -51,8 +51,11 @@ def join_records(records: Sequence[TorchRecord], settings: CallSettings) -> Work
 
 
 class _Joiner:
+    """Finds the groups that behave alike, and turns each rank's record into a program on those groups."""
+
     def __init__(self, records: Sequence[TorchRecord], settings: CallSettings) -> None:
-        self._records, self._settings = records, settings
+        self._records = records
+        self._settings = settings
         self._numbers: dict[Hashable, int] = {}
         self._communications: dict[Hashable, Communication] = {}
         by_steps = {id(record.steps): record.steps for record in records}
@@ -62,7 +65,10 @@ class _Joiner:
             (behaviour.number, *(record.groups[group].ranks.index(rank) for group in behaviour.messaging))
             for rank, (record, behaviour) in enumerate(zip(records, self._behaviours, strict=True))
         ]
-        """Pipeline stages may make the same calls, but one after another. Their places tell them apart."""
+        """Each rank's behaviour, and its places in the groups where it sends or receives.
+
+        Pipeline stages may make the same calls, but one after another. Their places tell them apart.
+        """
         self._places: dict[Hashable, dict[int, int]] = {}
         """For each group, its number on each member."""
         self._keys = [self._keys_of(rank) for rank in range(len(records))]
@@ -80,6 +86,7 @@ class _Joiner:
         return programs
 
     def _number(self, value: Hashable) -> int:
+        """A small number that stands for a large value, and is quicker to hash."""
         return self._numbers.setdefault(value, len(self._numbers))
 
     def _behaviour_of(self, steps: list[RecordedStep]) -> _Behaviour:
@@ -119,7 +126,8 @@ class _Joiner:
         return siblings
 
     def _program_of(self, rank: int, siblings: list[_Siblings]) -> RankProgram:
-        record, program = self._records[rank], []
+        record = self._records[rank]
+        program = []
         exchanges: Counter[int] = Counter()
         pairs: dict[Hashable, Members] = {}
         for position, step in enumerate(record.steps):
@@ -151,6 +159,7 @@ class _Joiner:
         return tuple(program)
 
     def _with_all_rows(self, spec: CallSpec, rank: int, group: int, turn: int) -> CallSpec:
+        """A group's uneven all-to-all number `turn`, with what every member sends in it."""
         places = self._places[self._keys[rank][group]]
         members = self._records[rank].groups[group].ranks
         rows: Any = tuple(self._behaviours[member].rows[places[member]][turn] for member in members)
@@ -179,7 +188,7 @@ class _Joiner:
         )
         if spec.counts is not None:
             return call.with_counts(spec.counts, spec.dtype)
-        in_rows = not collective.reduces and (collective.scatters or collective.transposes)
+        in_rows = takes_rows(collective)
         shapes = [(size, count // size) if in_rows else (count,) for count in spec.elements]
         return call.with_tensors([(shape, spec.dtype) for shape in shapes])
 

@@ -30,20 +30,27 @@ _OVERWRITING = {
     "_foreach_zero_",
 }
 _SELECTING = {"embedding", "index", "index_select", "gather", "nll_loss_forward"}
-"""They read no more of their first operand than they write."""
 
 
 class Traits(NamedTuple):
+    """What is known of an operator before it is given any arguments."""
+
     is_wrapper: bool
+    """It only calls other operators and the process group."""
     is_composite: bool
     """PyTorch defines it by other operators. Those reach us only under `inference_mode`."""
     allocates: bool
+    """It makes a tensor and leaves it unfilled, as `empty` does."""
     touches_data: bool
+    """It reads or writes elements, which a view does not."""
     reads_first: bool
+    """It reads the elements of its first argument, which `zeros_like` and `copy_` do not."""
     selects: bool
+    """It reads no more of its first argument than it writes, as an embedding does."""
     written: tuple[tuple[int, str], ...]
     """The position and the name of each argument that it changes."""
     formula: Callable[..., int] | None
+    """PyTorch's count of its arithmetic, for matrix products, convolutions and attention."""
 
 
 @cache
@@ -77,7 +84,7 @@ def _counted_as(packet: Any) -> Any:
 
 
 def tensors_among(values: Iterable[Any]) -> list[Tensor]:
-    """An operator's arguments and results nest only one deep."""
+    """The tensors among an operator's arguments or results, whose lists nest only one deep."""
     tensors = []
     for value in values:
         if isinstance(value, Tensor):
@@ -94,7 +101,8 @@ def written_by(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def kernel_of(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> OperatorWork:
     read = tensors_among(args if traits.reads_first else args[1:])
     written = tensors_among(written_by(traits, args, kwargs) if traits.written else [result])
-    bytes_read, bytes_written = list(map(_bytes_of, read)), sum(map(_bytes_of, written))
+    bytes_read = [_bytes_of(tensor) for tensor in read]
+    bytes_written = sum(map(_bytes_of, written))
     if traits.selects:
         bytes_read[0] = min(bytes_read[0], bytes_written)
     if traits.formula is None:
@@ -104,7 +112,7 @@ def kernel_of(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any], res
 
 
 def _bytes_of(tensor: Tensor) -> int:
-    """A broadcast operand is read once."""
+    """The memory that a tensor covers. A broadcast one counts each element once."""
     if tensor.layout != torch.strided:
         return _bytes_of(tensor._values()) if tensor.is_sparse else 0
     return min(tensor.nbytes, tensor.untyped_storage().nbytes())

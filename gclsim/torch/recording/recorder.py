@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from gclsim.torch.backend.calls import CallSettings, GroupCall, elements_of, tensors_in
-from gclsim.torch.backend.moving import operator_for
+from gclsim.torch.backend.operands import is_fp8, operator_for
 from gclsim.torch.recording.record import (
     CallSpec,
     KernelBatch,
@@ -24,7 +24,7 @@ from gclsim_core.timeline.operations import COLLECTIVE, COMPUTE, MAIN_STREAM, TR
 
 __all__ = ["StreamRecorder", "StreamState"]
 
-_AWAITS = "gcl_awaits"  # On a storage: the step that its next user waits for.
+_AWAITS = "gcl_awaits"  # An attribute of a tensor's storage: the step that its next user waits for.
 _BARRIER = CallSpec("barrier")
 
 
@@ -34,18 +34,22 @@ class StreamState:
     last: tuple[int, ...] = ()
     """The step that the stream's next one follows, if any."""
     kernels: Counter[OperatorWork] = field(default_factory=Counter)
-    """Those since then. They become one step."""
+    """The operators that have run since that step. Together they become the next one."""
     phase: str = ""
 
 
 class StreamRecorder:
-    """Each stream keeps its order. A call that communicates is on its group's stream, as in NCCL."""
+    """Makes one rank's record, which is a list of steps that are known by their numbers.
+
+    Each stream keeps its order. A call that communicates is on its group's stream, as in NCCL.
+    """
 
     def __init__(self, rank: int, settings: CallSettings) -> None:
         self.stream = self.main = StreamState(MAIN_STREAM)
         self.notes: dict[str, None] = {}
         self.created: set[tuple[int, ...]] = set()
-        self._rank, self._settings = rank, settings
+        self._rank = rank
+        self._settings = settings
         self._callbacks = StreamState("callbacks")
         self._streams = [self.main, self._callbacks]
         self._steps: list[RecordedStep] = []
@@ -81,7 +85,7 @@ class StreamRecorder:
         stream.kernels[kernel] += 1
 
     def collective(self, group: int, call: GroupCall | None, blocking: bool) -> int | None:
-        """A barrier has no `call`. Returns the step, if it is still to be waited for."""
+        """Record a collective, or with no `call` a barrier. Return its step, if that is yet to be awaited."""
         size = len(self._groups[group].ranks)
         if size == 1:
             return None
@@ -133,6 +137,7 @@ class StreamRecorder:
 
     @contextmanager
     def after_future(self, step: int) -> Iterator[None]:
+        """Record a future's callback on the stream of callbacks, after the future's own step."""
         outer, self.stream = self.stream, self._callbacks
         self.wait_for(step)
         try:
@@ -163,15 +168,18 @@ class StreamRecorder:
         counts = None
         if call.uneven:
             pieces = tensors_in(call.outputs if collective.gathers else call.inputs)
-            counts, elements = tuple(piece.numel() for piece in pieces), []
-        if counts and collective.reduces:  # It is padded to equal shards.
-            elements, counts = [size * max(counts)], None
+            lengths = tuple(piece.numel() for piece in pieces)
+            if collective.reduces:  # It is padded to equal shards.
+                elements = [size * max(lengths)]
+            else:
+                elements, counts = [], lengths
         op = call.op and operator_for(call.op, dtype)
         name = str(dtype).removeprefix("torch.")
         if dtype.is_complex:  # It travels as pairs of reals.
-            name, elements = f"float{4 * dtype.itemsize}", [2 * count for count in elements]
+            name = f"float{4 * dtype.itemsize}"
+            elements = [2 * count for count in elements]
             counts = counts and tuple(2 * count for count in counts)
-        elif dtype.is_floating_point and dtype.itemsize == 1:  # Only its bytes matter, and GCL sums no FP8.
+        elif is_fp8(dtype):  # Only its bytes matter, and GCL sums no FP8.
             name, op = "uint8", op and "add"
         wire = self._settings.wire_for(call)
         return CallSpec(collective.name, tuple(elements), name, op, call.root, wire, counts)

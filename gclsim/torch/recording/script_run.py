@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gclsim.torch.recording.record import KernelBatch, TorchRecord
 from gclsim.workloads.workload import Workload
@@ -13,6 +13,8 @@ __all__ = ["CallTotal", "ScriptRun"]
 
 
 class CallTotal(NamedTuple):
+    """How many times a rank made one kind of call."""
+
     collective: str
     """Such as "all_reduce", "barrier" or "send"."""
     group_size: int
@@ -43,11 +45,11 @@ class ScriptRun:
     def collectives(self, rank: int = 0) -> list[CallTotal]:
         """A rank's collectives and sends, with equal ones counted together."""
         sizes: dict[RankGroups, int | None] = {}
-        counts: Counter[Any] = Counter()
+        counts: Counter[tuple[str, int, int]] = Counter()
         for operation in self.workload.operations:
             if operation.communicates:
                 if (ranks := operation.ranks) not in sizes:
                     sizes[ranks] = len(ranks.groups[0]) if rank in ranks.starters else None
-                if sizes[ranks]:
-                    counts[operation.cost.collective, sizes[ranks], operation.cost.nbytes] += 1
-        return [CallTotal(*call, count) for call, count in sorted(counts.items())]  # type: ignore[call-arg]
+                if size := sizes[ranks]:
+                    counts[operation.cost.collective, size, operation.cost.nbytes] += 1
+        return [CallTotal(*call, count) for call, count in sorted(counts.items())]

@@ -19,7 +19,7 @@ _SAME = 1e-6  # Steps whose times differ by less, relatively, share a row.
 
 
 class TimedStep(NamedTuple):
-    """The last three are means over the ranks, and add up to `seconds`."""
+    """One training step's time. The other three fields are means over the ranks, and add up to `seconds`."""
 
     seconds: float
     compute: float
@@ -67,7 +67,7 @@ def optimizer_steps(simulation: Simulation) -> list[TimedStep]:
 
 
 def step_table(steps: Sequence[TimedStep]) -> Table:
-    """Steps that take the same time share a row."""
+    """A table of the steps, in which neighbours that take the same time share a row."""
     firsts = [0]
     for index, step in enumerate(steps):
         if not np.allclose(step, steps[firsts[-1]], rtol=0, atol=_SAME * step.seconds):

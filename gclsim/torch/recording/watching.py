@@ -32,11 +32,16 @@ class EnoughSteps(BaseException):
 
 
 class OperatorWatcher(TorchDispatchMode):
-    """It changes PyTorch for the rest of the process, so a rank makes one and runs its script inside it."""
+    """Runs each operator through an `Executor`, and tells the recorder how much work it was.
+
+    It changes PyTorch for the rest of the process, so a rank makes one and runs its script inside it.
+    """
 
     def __init__(self, recorder: StreamRecorder, execute: Executor, steps: int | None) -> None:
         super().__init__()
-        self._recorder, self._execute, self._steps_left = recorder, execute, steps
+        self._recorder = recorder
+        self._execute = execute
+        self._steps_left = steps
         self._optimizer: Callable[[], torch.optim.Optimizer | None] = lambda: None
         """The first one to step, while it lives. With several, its steps are the job's."""
         self._optimizing = self._loading = self._is_forked = False

@@ -55,6 +55,16 @@ def test_ranks_with_groups_of_their_own_are_run(launch, script):
     assert (run.collectives(0), run.collectives(3)) == ([], [("all_reduce", 2, 8192, 1)])
 
 
+@pytest.mark.parametrize("dry", [False, True])
+def test_a_mean_of_integers_is_rounded_towards_zero(launch, script, dry):
+    source = """
+        dist.all_reduce(x := torch.tensor([rank, -rank]), dist.ReduceOp.AVG)
+        dist.all_reduce(flag := torch.tensor(rank == 1), dist.ReduceOp.AVG)
+        print(x.tolist(), flag.item())
+    """
+    assert set(launch(script(source), dry=dry, all_ranks=dry)[1]) == {"[1, -1] True"}
+
+
 def test_objects_arrive(launch, script):
     source = """
         dist.broadcast_object_list(box := [rank], 2)

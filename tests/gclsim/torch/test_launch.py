@@ -53,6 +53,11 @@ def test_ranks_get_torchruns_variables_and_their_own_random_numbers(launch, scri
     [
         ("1 / 0", r'(?s)rank 2 failed:\nTraceback[^\n]*\n  File "[^"]*train.py", line 9.*ZeroDivisionError'),
         ("os.kill(os.getpid(), 9)", "rank 2 was killed by SIGKILL"),
+        pytest.param(
+            "os.kill(os.getpid(), 40)",
+            "rank 2 was killed by signal 40",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="it needs real-time signals"),
+        ),
         ("sys.exit(3)", r"rank 2 called sys.exit\(3\)"),
         ("sys.exit(0)", "replica 2"),
         ("torch.empty(2**42)", "rank 2 does not fit .* --dry"),

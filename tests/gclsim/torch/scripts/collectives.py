@@ -123,7 +123,9 @@ def uneven():
     same(y, everyones((rank + 1,)).sum(0))
     rows = [(rank + member) % 3 for member in range(size)]
     sent = torch.cat([of(size * rank + member, (count, 2)) for member, count in enumerate(rows)])
-    dist.all_to_all_single(y := torch.empty(sum(rows), 2), sent, rows, rows)
+    work = dist.all_to_all_single(y := torch.empty(sum(rows), 2), sent, rows, rows, async_op=True)
+    (result,) = work.get_future().wait()
+    assert result is y
     same(y, torch.cat([of(size * member + rank, (count, 2)) for member, count in enumerate(rows)]))
 
 
