@@ -26,11 +26,16 @@ def _normal(*shape: int) -> np.ndarray:
 
 
 def _whole_tensors() -> Iterator[Case]:
-    a, labels = _normal(SIDE, SIDE), RANDOM.integers(SIDE, size=SIDE, dtype=np.uint32)
-    levels, counters, flags = np.linspace(-3, 3, 30, dtype=np.float32), np.zeros(a.size, np.int32), a < 9
-    tables, rows = a.reshape(10, -1, SIDE), labels.reshape(10, -1, 1) // 10
+    a = _normal(SIDE, SIDE)
+    labels = RANDOM.integers(SIDE, size=SIDE, dtype=np.uint32)
+    levels = np.linspace(-3, 3, 30, dtype=np.float32)
+    counters = np.zeros(a.size, np.int32)
+    flags = a < 9
+    tables = a.reshape(10, -1, SIDE)
+    rows = labels.reshape(10, -1, 1) // 10
     definite = a @ a.T / SIDE + np.eye(SIDE, dtype=np.float32)
-    tall, columns = a.reshape(-1, 10), RANDOM.integers(10, size=a.size // 10, dtype=np.uint32)
+    tall = a.reshape(-1, 10)
+    columns = RANDOM.integers(10, size=len(tall), dtype=np.uint32)
 
     def top(graph: Graph, t: Tensor, prog: Sequence) -> None:
         popops.top_k_with_permutation(graph, prog, t, popops.TopKParams(10))
@@ -93,7 +98,8 @@ def _whole_tensors() -> Iterator[Case]:
 
 def _pools(kernel: int, stride: int) -> Iterator[Case]:
     """numpy is given a strided slice for each place in the window."""
-    x, name = _normal(16, 32, 64, 64), f"{kernel} x {kernel} by {stride}"
+    x = _normal(16, 32, 64, 64)
+    name = f"{kernel} x {kernel} by {stride}"
     span = 64 - kernel + 1
     places = [np.s_[..., i : i + span : stride, j : j + span : stride] for i, j in np.ndindex(kernel, kernel)]
 
@@ -133,7 +139,9 @@ def _numpy_lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, b: np.ndarray, trai
     """The gates lie side by side in one matrix, and the inputs of all the steps are weighted at once."""
     (steps, batch, _), size = x.shape, len(u)
     weighted = (x.reshape(steps * batch, -1) @ w + b).reshape(steps, batch, -1)
-    h, c, kept = np.zeros((steps + 1, batch, size), np.float32), np.zeros((batch, size), np.float32), []
+    h = np.zeros((steps + 1, batch, size), np.float32)
+    c = np.zeros((batch, size), np.float32)
+    kept = []
     for t in range(steps):
         f, i, g, o = np.split(weighted[t] + h[t] @ u, 4, 1)
         f, i, g, o, old = _sigmoid(f), _sigmoid(i), np.tanh(g), _sigmoid(o), c
@@ -160,7 +168,8 @@ def _numpy_lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, b: np.ndarray, trai
 def _numpy_gru(x: np.ndarray, w: np.ndarray, u: np.ndarray, b: np.ndarray, train: bool) -> object:
     (steps, batch, _), size = x.shape, len(u)
     weighted = (x.reshape(steps * batch, -1) @ w + b).reshape(steps, batch, -1)
-    h, kept = np.zeros((steps + 1, batch, size), np.float32), []
+    h = np.zeros((steps + 1, batch, size), np.float32)
+    kept = []
     for t in range(steps):
         recurrent = h[t] @ u
         r, z = np.split(_sigmoid(weighted[t, :, : 2 * size] + recurrent[:, : 2 * size]), 2, 1)
@@ -188,17 +197,16 @@ def _numpy_gru(x: np.ndarray, w: np.ndarray, u: np.ndarray, b: np.ndarray, train
 
 def _recurrent(train: bool) -> Iterator[Case]:
     steps, batch, size = 50, 64, 256
-    x, weights, name = (
-        _normal(steps, batch, size),
-        _normal(4, size, size) / 16,
-        "forward and backward" if train else "forward",
-    )
-    side_by_side = np.concatenate(list(weights), 1)
-    three = np.ascontiguousarray(side_by_side[:, : 3 * size])
+    x = _normal(steps, batch, size)
+    weights = _normal(4, size, size) / 16
+    name = "forward and backward" if train else "forward"
+    four_gates = np.concatenate(list(weights), 1)
+    three_gates = np.ascontiguousarray(four_gates[:, : 3 * size])
 
     def run_lstm(graph: Graph, x: Tensor, w: Tensor, u: Tensor, prog: Sequence) -> None:
         params = lstm.LstmParams(FLOAT, batch, steps, [size, size])
-        state, saved = lstm.create_initial_state(graph, params), [] if train else None
+        state = lstm.create_initial_state(graph, params)
+        saved: list[Tensor] | None = [] if train else None
         given = lstm.LstmWeights(w, u, lstm.create_weights_biases(graph, params))
         out, _ = lstm.lstm_fwd(graph, params, state, x, given, saved, prog)
         if saved:
@@ -208,7 +216,8 @@ def _recurrent(train: bool) -> Iterator[Case]:
 
     def run_gru(graph: Graph, x: Tensor, w: Tensor, u: Tensor, prog: Sequence) -> None:
         params = gru.GruParams(FLOAT, batch, steps, [size, size], reset_after=True)
-        state, saved = gru.create_initial_state(graph, params), [] if train else None
+        state = gru.create_initial_state(graph, params)
+        saved: list[Tensor] | None = [] if train else None
         given = gru.GruWeights(w, u, gru.create_weights_biases(graph, params))
         out = gru.gru_fwd(graph, params, state, x, given, saved, prog)
         if saved:
@@ -220,13 +229,13 @@ def _recurrent(train: bool) -> Iterator[Case]:
         f"LSTM, {name}",
         run_lstm,
         [x, weights, weights],
-        lambda: _numpy_lstm(x, side_by_side, side_by_side, side_by_side[0], train),
+        lambda: _numpy_lstm(x, four_gates, four_gates, four_gates[0], train),
     )
     yield (
         f"GRU, {name}",
         run_gru,
         [x, weights[:3], weights[:3]],
-        lambda: _numpy_gru(x, three, three, three[0], train),
+        lambda: _numpy_gru(x, three_gates, three_gates, three_gates[0], train),
     )
 
 

@@ -20,8 +20,11 @@ Case = tuple[str, Callable[..., Any], list[Any], Callable[[], object]]
 def _cases(side: int) -> Iterator[Case]:
     random = np.random.default_rng(0)
     a, b, target = random.random((3, side, side), np.float32)
-    half, rows = a.astype(np.float16), random.integers(side, size=(side, 1), dtype=np.uint32)
-    seed, ones, labels = np.uint32([1, 2]), np.ones(side, np.float32), rows[:, 0]
+    half = a.astype(np.float16)
+    rows = random.integers(side, size=(side, 1), dtype=np.uint32)
+    labels = rows[:, 0]
+    seed = np.uint32([1, 2])
+    ones = np.ones(side, np.float32)
 
     def layer_norm(graph: Graph, x: Tensor, gamma: Tensor, beta: Tensor, prog: Sequence) -> None:
         popnn.layer_normalise(graph, x, gamma, beta, *popnn.layer_norm_statistics(graph, x, 1e-5, prog), prog)
@@ -91,15 +94,15 @@ def _cases(side: int) -> Iterator[Case]:
 def time_operation(
     operation: Callable[..., Any], arguments: list[Any], peer: Callable[[], object], repeats: int
 ) -> list[float]:
-    device, prog = IPUModel("ipu2").create_device(), Sequence()
-    graph = Graph(device.target)
+    """The seconds that the operation takes in a running program, and those that its peer takes."""
+    device = IPUModel("ipu2").create_device()
+    graph, prog = Graph(device.target), Sequence()
     for library in poplin, popops, popnn, poprand:
         library.add_codelets(graph)
 
     def placed(values: np.ndarray) -> Tensor:
-        graph.set_initial_value(
-            tensor := graph.add_variable(values.dtype, values.shape, mapping="linear"), values
-        )
+        tensor = graph.add_variable(values.dtype, values.shape, mapping="linear")
+        graph.set_initial_value(tensor, values)
         return tensor
 
     def theirs() -> None:

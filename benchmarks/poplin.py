@@ -1,6 +1,5 @@
 """poplin and popsparse through the engine, beside numpy and scipy, and the planner by itself."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ import scipy.linalg
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.harness import Row, side_by_side
+from benchmarks.harness import Row, seconds_of, side_by_side
 from poplar_core import (
     F143,
     FLOAT,
@@ -69,7 +68,8 @@ def products() -> Iterator[Row]:
             )
             work = f"mat_mul {m}x{k}x{n}, {type}, {partials} partials"
             yield p.beside(work, out, "numpy float32", partial(np.matmul, a.T, b))
-    p, a = TimedProgram(), normal(300, 300).astype(np.float16)
+    p = TimedProgram()
+    a = normal(300, 300).astype(np.float16)
     out = poplin.mat_mul(p.graph, p.put(a, HALF), p.put(a, HALF), p.prog)
     yield p.beside("mat_mul 300x300x300, half", out, "numpy float16", partial(np.matmul, a, a.copy()))
 
@@ -111,7 +111,9 @@ def solvers(n: int) -> Iterator[Row]:
 
 def sparse(size: int, block: int, density: float) -> Row:
     mask = np.kron(RNG.random((size // block,) * 2) < density, np.ones((block, block), bool))
-    array, dense, p = normal(size, size) * mask, normal(size, size // 8), TimedProgram()
+    array = normal(size, size) * mask
+    dense = normal(size, size // 8)
+    p = TimedProgram()
     params = popsparse.MatMulParams.create_for_sparse_dense(1, size, size, size // 8)
     lhs = popsparse.create_sparse_dense_mat_mul_lhs(
         p.graph, FLOAT, params, popsparse.CSRMatrix.from_array(array, block)
@@ -132,6 +134,5 @@ def measure() -> Iterator[Row]:
     yield sparse(64, 4, 0.2)
     for block in (1, 4, 16):
         yield from (sparse(2048, block, density) for density in (0.2, 0.05, 0.01))
-    graph, start = TimedProgram().graph, time.perf_counter()
-    poplin.mat_mul_report_plan(graph, HALF, HALF, [3001, 4099], [4099, 2053])
-    yield Row("planning a new 3001x4099x2053 mat_mul", time.perf_counter() - start)
+    plan = partial(poplin.mat_mul_report_plan, TimedProgram().graph, HALF, HALF, [3001, 4099], [4099, 2053])
+    yield Row("planning a new 3001x4099x2053 mat_mul", seconds_of(plan))

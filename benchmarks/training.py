@@ -46,7 +46,9 @@ class NumpyNetwork:
 
 
 def _row(width: int, batch: int) -> Row:
-    device, random, widths = IPUModel("ipu2").create_device(), np.random.default_rng(0), [width] * 4
+    device = IPUModel("ipu2").create_device()
+    random = np.random.default_rng(0)
+    widths = [width] * 4
     graph, start, step = Graph(device.target), Sequence(), Sequence()
     network = Network(graph, widths)
     network.initialise(0, start)

@@ -13,6 +13,7 @@ NOTICEABLE = 1e-3
 
 
 def gap(row: Row) -> float:
+    """How many times as long as its peer ours took."""
     return (row.ours + NOTICEABLE) / ((row.theirs or 0) + NOTICEABLE)
 
 

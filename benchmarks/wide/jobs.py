@@ -92,7 +92,7 @@ def timing_a_graph(count: int) -> None:
 
 
 def jobs() -> Iterator[tuple[str, Callable[[int], None], int, int]]:
-    """What each does with `{}` for its size, and the two sizes."""
+    """For each job: its title with `{}` for the size, a function of the size, and the two sizes."""
     for kind in SYSTEMS:
         for collective in COLLECTIVES:
             for method in ("auto", "fastest"):
