@@ -45,6 +45,6 @@ def compare(side: int, tacos: Path | None, *, chunks: int = 1, target: float | N
 def measure() -> Iterator[Row]:
     tacos = peer_path("TACOS")
     yield compare(8, tacos)
+    yield compare(8, tacos, chunks=4)
     yield compare(16, tacos)
-    yield compare(16, tacos, chunks=4)
     yield compare(32, tacos, target=10)
