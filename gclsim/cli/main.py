@@ -1,5 +1,7 @@
 """The `gclsim` program: its commands, and how their errors reach the user."""
 
+import atexit
+import gc
 import io
 import re
 import sys
@@ -65,6 +67,10 @@ def gclsim() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command line, or else the process's own, and exit with its status."""
+    if arguments is None:
+        # As it exits, Python searches every object for garbage, which is slow once numba is loaded.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a user's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -7,6 +7,7 @@ import gcl.analysis
 from gclsim.cli.terminal import Say
 from gclsim_core.errors import InputError
 from gclsim_core.files import write_text
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.tables import Table
 from topology import System
 
@@ -49,7 +50,8 @@ class PictureFlags:
             from gcl.analysis.report import write_explanation
 
             say("timing every method for the report")
-            files.append(write_explanation(explanation, self.report, notes))
+            with without_garbage_collection():
+                files.append(write_explanation(explanation, self.report, notes))
         return files
 
 

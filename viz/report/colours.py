@@ -13,7 +13,7 @@ _SHADES = {
     "collective": ("#7fb0ef", "#4f86d6", "#8ed8e6", "#b9c4f5"),
     "transfer": ("#f6c667", "#e9a23b", "#f7e3a1"),
     "host": ("#b494dc",),
-    "late": ("#ef8f7d",),
+    "late": ("#e0607e",),
     "loop": ("#cbb9a8",),
     "wait": ("#d5dce4",),
     "phase": ("#e3ecf8",),

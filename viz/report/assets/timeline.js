@@ -134,7 +134,7 @@ class TimelineView {
   }
 
   drawAxis(from, to, width, figures) {
-    const least = ((to - from) * PIXELS_BETWEEN_MARKS) / Math.max(width, 1);
+    const least = (to - from) * Math.min(PIXELS_BETWEEN_MARKS / width, 0.4); // Even a narrow axis has two marks.
     const decade = 10 ** Math.floor(Math.log10(least));
     const spacing = decade * [1, 2, 5, 10].find((multiple) => multiple * decade >= least);
     const marks = [];
