@@ -22,13 +22,15 @@ LINE_WIDTH = 110
 
 @dataclass(frozen=True)
 class Page:
+    """One file of the reference."""
+
     name: str
     topic: str
     modules: tuple[str, ...]
     with_members: tuple[str, ...] = ()
     """The classes that users work with. Any other is listed with its first paragraph alone."""
     brief: bool = False
-    """Whether each function gets only its first paragraph too, since the manual follows Graphcore's."""
+    """Whether each function gets only its first paragraph too, as those that mirror Graphcore's own do."""
 
 
 PAGES = (
@@ -123,7 +125,7 @@ def line_for(name: str, value: Any) -> str:
 
 
 def arguments_of(function: Any) -> list[str]:
-    """As they are written in a call: with their defaults, and without types."""
+    """A function's parameters, with their defaults and without their types."""
     written: list[str] = []
     for name, parameter in inspect.signature(function).parameters.items():
         if name == "self" or name.startswith("_"):
@@ -154,7 +156,7 @@ def wrapped(name: str, arguments: list[str]) -> str:
 
 
 def docstring_of(value: Any) -> str:
-    """Its own, and not the signature that Python gives to a dataclass or a named tuple without one."""
+    """It is empty for a dataclass or a named tuple whose docstring is only the one that Python made up."""
     text = inspect.cleandoc(value.__doc__ or "")
     return "" if inspect.isclass(value) and text.startswith(f"{value.__name__}(") else text
 
@@ -164,7 +166,7 @@ def first_paragraph(value: Any) -> str:
 
 
 def markdown(docstring: str) -> str:
-    """From numpy's style. The examples are left to `help`."""
+    """A docstring in numpy's style, as Markdown. Its examples are left out."""
     description, *sections = SECTION.split(docstring)
     blocks = [description.strip()]
     for heading, body in zip(sections[::2], sections[1::2], strict=True):

@@ -149,10 +149,10 @@ def _methods_against_size(call: Call) -> list[viz.PagePart]:
     comparison = compare_calls(contenders, sizes)
 
     least = [PLANNER.bound(call.with_size(size, dtype)).seconds for size in sizes]
-    bus = call.collective.bus_factor(call.groups.size) / 1e9
-    most = [size * bus / seconds if seconds else 0.0 for size, seconds in zip(sizes, least, strict=True)]
+    to_busbw = call.collective.bus_factor(call.groups.size) / 1e9
+    busbw = [size * to_busbw / time if time else 0.0 for size, time in zip(sizes, least, strict=True)]
     plot = comparison.plot()
-    plot = replace(plot, series=[*plot.series, viz.Series("lower bound", sizes, least, most, role="bound")])
+    plot = replace(plot, series=[*plot.series, viz.Series("lower bound", sizes, least, busbw, role="bound")])
     parts: list[viz.PagePart] = [comparison.winners(), plot]
     if left_out := left_out | dict(comparison.left_out):
         parts.append(Table((), list(left_out.items()), "Left out"))
@@ -160,7 +160,7 @@ def _methods_against_size(call: Call) -> list[viz.PagePart]:
 
 
 def _methods_to_compare(call: Call) -> tuple[list[MethodLike], dict[str, str]]:
-    """Those that `fastest` would try, the choosers and the call's own; and why any others are left out."""
+    """The methods that `fastest` would try, `auto`, `fastest` and the call's own. Then why others are not."""
     if call.groups.replicas > _EVERY_METHOD_UP_TO:
         rings = [name for name in methods_for(call.collective) if issubclass(METHODS[name], RingMethod)]
         methods: list[MethodLike] = [*rings, "auto"]
