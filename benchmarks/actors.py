@@ -7,8 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from subprocess import PIPE
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 import ray
 
 import replicas
-from benchmarks.harness import Row
+from benchmarks.harness import GLOO_ON_LOOPBACK, Row, seconds_per_call
 from gclsim_core.units import counted, format_size
 from replicas.ray.environment import variables_set
 from replicas.ray.head import quiet_variables
@@ -24,7 +23,6 @@ from replicas.ray.session import loopback_address, ray_session
 
 KIB, MIB = 2**10, 2**20
 ROUNDS = 5
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 ACTORS = (4, 16)
 SIZES = (KIB, MIB, 16 * MIB)
 ALL_REDUCES = ["all-reduce, shared", "all-reduce"]
@@ -40,16 +38,6 @@ print(nodes.address, flush=True)
 sys.stdin.read()
 nodes.shutdown()
 """
-
-
-def seconds_per_call(call: Callable[[], object], barrier: Callable[[], object], calls: int) -> float:
-    call()
-    barrier()
-    start = time.perf_counter()
-    for _ in range(calls):
-        call()
-    barrier()
-    return (time.perf_counter() - start) / calls
 
 
 def ours(comm: replicas.Comm, case: str, nbytes: int, calls: int) -> float:
@@ -140,7 +128,7 @@ def gloo_workers(cluster: replicas.Cluster) -> Iterator[list[Any]]:
 @contextlib.contextmanager
 def two_nodes() -> Iterator[None]:
     """They start from a process of their own, whose environment keeps Ray to this machine."""
-    settings = LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex()}
+    settings = GLOO_ON_LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex()}
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, variables_set(settings):
         command = [sys.executable, "-c", TWO_NODES]
         with subprocess.Popen(
@@ -156,7 +144,7 @@ def two_nodes() -> Iterator[None]:
 
 
 def on_one_node(cases: list[str]) -> Iterator[Row]:
-    with variables_set(LOOPBACK), ray_session("local"):
+    with variables_set(GLOO_ON_LOOPBACK), ray_session("local"):
         for size in ACTORS:
             yield from compare(size, cases)
 

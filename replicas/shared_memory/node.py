@@ -19,6 +19,8 @@ class NodeMemory:
     def __init__(self, arena: Arena, process: int, files: Mapping[int, int]) -> None:
         self.arena = arena
         self._process = process
+        self.nowhere: Address = process, 0, 0
+        """The address of an array with no elements."""
         self._memories = {other: mmap.mmap(file, 0) for other, file in files.items()}
         self._memories[process] = arena.memory
 

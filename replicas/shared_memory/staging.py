@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gcl.execution.copies import Copying
 from gcl.execution.mixed_orders import ReductionByRank
 from gcl.execution.reduction import Reduction
 from gclsim_core.ranks.protocol import Move
@@ -23,12 +24,16 @@ def _has_one_result(move: Move) -> bool:
     return isinstance(move, Reduction) and not move.scatter
 
 
+def _is_read(move: Move, member: int) -> bool:
+    """In a broadcast or a scatter, only the root's input is."""
+    return not isinstance(move, Copying) or move.collective.gives(move.groups.locate(member)[1], move.root)
+
+
 class Staging:
     """Buffers in the arena, for those of a collective's arrays that lie elsewhere."""
 
-    def __init__(self, memory: NodeMemory, members: int, one_node: bool) -> None:
+    def __init__(self, memory: NodeMemory, one_node: bool) -> None:
         self._memory = memory
-        self._members = members
         self._one_node = one_node
         self._buffers: list[tuple[np.ndarray, np.ndarray | None]] = []
         """Each with the output that it is to be copied to, if any."""
@@ -51,10 +56,11 @@ class Staging:
             target[:] = source  # An all-reduce can work in place.
             source_at = target_at
         if source_at is None:
+            if not _is_read(move, member):
+                return self._memory.nowhere, target_at
             staged, source_at = self._memory.empty(len(source), source.dtype)
+            staged[:] = source
             self._buffers.append((staged, None))
-            if source.nbytes < FETCH_BYTES or self._is_read(move, member):
-                staged[:] = source
         return source_at, target_at
 
     def copy_back(self) -> None:
@@ -65,6 +71,3 @@ class Staging:
     def _is_fetched(self, move: Move, target: np.ndarray) -> bool:
         """Its owner can do its own copying if every input is in sight."""
         return self._one_node and target.nbytes >= FETCH_BYTES and _only_copies(move)
-
-    def _is_read(self, move: Move, member: int) -> bool:
-        return any(member in move.sources(reader) for reader in (member, *range(self._members)))

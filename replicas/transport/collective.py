@@ -130,7 +130,7 @@ class CollectiveTask:
                         if self._can_relay():
                             return None
                         one_node = len(self._layout.leaders) == 1
-                        self._staging = Staging(self._tools.memory, len(self._layout.node_of), one_node)
+                        self._staging = Staging(self._tools.memory, one_node)
                     move = self._operation.moves[index]
                     source_at, target_at = self._staging.add(
                         move, request.member, source, target, source_at, target_at
