@@ -129,6 +129,8 @@ def is_schedule_path(method: object) -> bool:
 def method_from(method: object) -> Choice:
     """The choice that is meant by anything that can be given as `method=`."""
     if isinstance(method, type) and issubclass(method, Method):
+        if left_to_subclasses := getattr(method, "__abstractmethods__", ()):
+            raise method.unwritten(min(left_to_subclasses))
         return method
     if isinstance(method, Method):
         return _checked_value(method)

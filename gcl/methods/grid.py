@@ -41,7 +41,7 @@ class GridMethod(Method):
 
     def split(self, layout: Layout) -> tuple[Layout, Layout]:
         """The layouts of a row and of a column."""
-        raise NotImplementedError
+        raise self.unwritten("split")
 
     def labels(self, layout: Layout) -> tuple[str, str]:
         """The names of the phases within blocks, and between them."""

@@ -18,6 +18,7 @@ from gcl.collectives.declarations import (
 from gcl.groups.layout import Layout
 from gcl.schedules.compose import cut_alike, in_sequence, mirrored
 from gcl.schedules.schedule import Schedule
+from poplar_core.errors import InvalidOption
 
 __all__ = ["EVERY_COLLECTIVE", "GeneralMethod", "Method", "SplitAllReduce", "in_turn"]
 
@@ -43,7 +44,7 @@ class Method:
     tree(radix=2,pieces=16)
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "Method"
     collectives: ClassVar[tuple[Collective, ...]] = ()
     per_level: ClassVar[bool] = True
     """Whether a group that spans racks runs it within each rack and then across them, or just once."""
@@ -71,7 +72,19 @@ class Method:
     @classmethod
     def variants(cls, collective: Collective, layout: Layout) -> Iterable["Method"]:
         """The tunings worth trying. Asked for by its bare name, a method takes the quickest of them."""
+        if missing := cls.required_settings():
+            raise InvalidOption(f"method {cls.name} needs its {' and '.join(missing)}; give an instance")
         return [cls()]
+
+    @classmethod
+    def required_settings(cls) -> list[str]:
+        """The fields without which it cannot be made, such as the phases of a method made of others."""
+        return [each.name for each in fields(cls) if each.default is each.default_factory is MISSING]
+
+    @classmethod
+    def unwritten(cls, function: str) -> InvalidOption:
+        """The error for a function that is left to subclasses, and that this class does not have."""
+        return InvalidOption(f"method {cls.name} is abstract; give a subclass that defines {function}()")
 
     @property
     def has_halves(self) -> bool:
@@ -84,16 +97,16 @@ class Method:
         return make(layout, root) if collective.rooted else make(layout)
 
     def reduce_scatter(self, layout: Layout) -> Schedule:
-        raise NotImplementedError
+        raise self.unwritten("reduce_scatter")
 
     def all_to_all(self, layout: Layout) -> Schedule:
-        raise NotImplementedError
+        raise self.unwritten("all_to_all")
 
     def broadcast(self, layout: Layout, root: int) -> Schedule:
-        raise NotImplementedError
+        raise self.unwritten("broadcast")
 
     def scatter(self, layout: Layout, root: int) -> Schedule:
-        raise NotImplementedError
+        raise self.unwritten("scatter")
 
     def all_gather(self, layout: Layout) -> Schedule:
         return mirrored(self.reduce_scatter(layout), ALL_GATHER)
@@ -135,6 +148,9 @@ class GeneralMethod(Method):
 
     The functions here only call that one, so that the method can also be a phase of another.
     """
+
+    def schedule(self, collective: Collective, layout: Layout, root: int = 0) -> Schedule:
+        raise self.unwritten("schedule")
 
     def all_reduce(self, layout: Layout) -> Schedule:
         return self.schedule(ALL_REDUCE, layout)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from typing import Any, TypeVar, get_type_hints
 
 from gcl.collectives.declarations import Collective, collective_named
@@ -89,7 +89,8 @@ def methods_for(collective: Collective | str) -> list[str]:
     (True, False)
     """
     kind = collective_named(collective)
-    return [name for name, method in METHODS.items() if kind in method.collectives and not _needs(method)]
+    serving = {name: method for name, method in METHODS.items() if kind in method.collectives}
+    return [name for name, method in serving.items() if not method.required_settings()]
 
 
 def parse_method(text: str) -> Choice:
@@ -99,12 +100,7 @@ def parse_method(text: str) -> Choice:
     if re.search(r"[(+/]", text):
         return _exactly(text)
     named: Choice = find_named(text, {rule: rule for rule in RULES} | METHODS, "method", InvalidOption)
-    return _exactly(text) if isinstance(named, type) and _needs(named) else named
-
-
-def _needs(method: type[Method]) -> list[str]:
-    """The fields without which it cannot be made, such as the phases of a method made of others."""
-    return [each.name for each in fields(method) if each.default is each.default_factory is MISSING]
+    return _exactly(text) if isinstance(named, type) and named.required_settings() else named
 
 
 def _exactly(text: str) -> Method:
@@ -124,7 +120,7 @@ def _exactly(text: str) -> Method:
             raise InvalidOption(f"method {method.name} has no tuning, but was given {given!r}")
         setting = find_named(key.strip(), settings, f"{method.name} setting", InvalidOption)
         tuning[setting] = _value(f"{method.name}'s {setting}", value.strip(), hints[setting])
-    if missing := [name for name in _needs(method) if name not in tuning]:
+    if missing := [name for name in method.required_settings() if name not in tuning]:
         raise InvalidOption(
             f"method {method.name} needs its {' and '.join(missing)}, as in {missing[0]}=tree"
         )

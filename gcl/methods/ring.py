@@ -129,7 +129,7 @@ class RingMethod(Method):
 
     def arms(self, layout: Layout) -> list[Arm]:
         """The ways round the ring that run together, with the one of most hops first."""
-        raise NotImplementedError
+        raise self.unwritten("arms")
 
     def worth_trying(self, collective: Collective, layout: Layout) -> bool:
         """Where shards are dealt out, every step differs, so planning grows as the ranks squared."""

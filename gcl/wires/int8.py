@@ -12,6 +12,7 @@ from poplar_core.numbers import widen
 __all__ = ["Int8Wire"]
 
 _LARGEST, _NAN = 127, -128  # The codes of a block's largest magnitude, and of NaN.
+_LARGEST_SCALE = np.finfo(np.float32).max
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,11 @@ class Int8Wire(Codec):
 
     def encode(self, values: np.ndarray, *, draw: ArrayLike = 0, nanoo: bool = True) -> Encoded:
         values = as_floats(values)
-        peaks = self.peaks(values).astype(np.float32)
+        held = _within_float32(widen(values), nanoo)
+        peaks = self.peaks(held).astype(np.float32)
         divisors = self.for_each_element(np.where(peaks > 0, peaks, np.inf), values.shape[-1])
         with np.errstate(invalid="ignore"):
-            steps = np.rint(widen(values) / divisors * _LARGEST)
+            steps = np.rint(held / divisors * _LARGEST)
         codes = np.where(np.isfinite(steps), np.clip(steps, -_LARGEST, _LARGEST), _NAN).astype(np.int8)
         return Encoded(codes, peaks, values.dtype)
 
@@ -48,3 +50,11 @@ class Int8Wire(Codec):
 
     def __str__(self) -> str:
         return "int8" if self.block == DEFAULT_BLOCK else f"int8(block={self.block})"
+
+
+def _within_float32(values: np.ndarray, nanoo: bool) -> np.ndarray:
+    """A value that no scale can hold overflows by itself, to NaN or to the largest, and spares its block."""
+    if values.itemsize <= 4:
+        return values
+    overflows = np.isfinite(values) & (np.abs(values) > _LARGEST_SCALE)
+    return np.where(overflows, np.nan if nanoo else np.copysign(_LARGEST_SCALE, values), values)

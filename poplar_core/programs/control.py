@@ -156,8 +156,13 @@ class Switch(_Test):
         self._bounded = False
         self.added = []
         self.branches = (Sequence(default or ()),)
-        for value, body in cases.items() if isinstance(cases, Mapping) else cases:
-            self.add(value, body)
+        wanted = f"the cases of {self.name} are a dict of programs by value, or (value, program) pairs"
+        if not isinstance(cases, Iterable):
+            raise ControlProgramError(f"{wanted}, not {cases!r}")
+        for case in cases.items() if isinstance(cases, Mapping) else cases:
+            if not isinstance(case, tuple | list) or len(case) != 2:
+                raise ControlProgramError(f"{wanted}; {case!r} is not a pair")
+            self.add(*case)
 
     @classmethod
     def switch_with_bounds_checking(

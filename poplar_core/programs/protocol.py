@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gclsim_core.limits import check_limit
 from poplar_core.debug import DebugContext
 from poplar_core.errors import ControlProgramError
 from poplar_core.programs.exchanges import JointWork, OffTileTime
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from topology.copy_maps import CopyMap
 
 __all__ = ["Cost", "PerTile", "Program", "Sequence"]
+
+MAX_NESTING = 50
+"""Loops, branches and calls, one inside another. Running and saving them recurses, on Python's stack."""
+_INSTEAD_OF_NESTING = "use one Switch in place of a chain of Ifs"
 
 PerTile = np.ndarray | float
 """A figure for each of the top-level graph's tiles. A single one holds for every tile of the IPUs that the
@@ -106,6 +111,7 @@ class Sequence(Program):
     def __init__(self, *programs: Program | Iterable[Program] | DebugContext | str) -> None:
         """A debug context may follow the programs, as in Poplar. Steps keep their own names."""
         self.added = []
+        self._depth = 0  # How many levels of loops, branches and calls it has.
         self._taken: list[tuple[list[Program], int]] = []  # Each copied program's list, and its length then.
         named = len(programs) > 1 and isinstance(programs[-1], DebugContext | str)
         for program in programs[:-1] if named else programs:
@@ -119,11 +125,16 @@ class Sequence(Program):
         """Append a program, as it is now."""
         if not isinstance(program, Program):
             raise ControlProgramError(f"a Sequence holds programs, such as Copy and Execute, not {program!r}")
+        steps = tuple(program.steps())
         if isinstance(program, Sequence):
             self._taken += program._taken
+            self._depth = max(self._depth, program._depth)
+        elif depths := [inner._depth for step in steps for inner in (*step.bodies, *step.branches)]:
+            check_limit(max(depths) + 1, MAX_NESTING, "levels of nested programs", _INSTEAD_OF_NESTING)
+            self._depth = max(self._depth, max(depths) + 1)
         if program.added is not None:
             self._taken.append((program.added, len(program.added)))
-        self.added.extend(program.steps())
+        self.added.extend(steps)
 
     def steps(self) -> Iterable[Program]:
         return tuple(self.added)

@@ -1,8 +1,12 @@
+import io
+
 import numpy as np
 import pytest
 
 import poplar_core as pc
+from gclsim_core.limits import TooLargeError
 from poplar_core import BOOL, INT, Copy, If, Repeat, Sequence, Switch
+from poplar_core.programs.protocol import MAX_NESTING
 from tests.poplar_core.harness import apply, constant, loaded, new_graph, results, variable
 
 
@@ -105,3 +109,29 @@ def test_so_is_a_case(caplog):
     switch.add(0, step)
     assert results(graph, program, count) == [0]
     assert "will never run" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cases", [3, None, "ab", [1], [(1,)], (1, Sequence()), [(1, Sequence(), 2)], [pc.Sync()]]
+)
+def test_malformed_cases_are_refused(cases):
+    with pytest.raises(pc.ControlProgramError, match=r"\(value, program\) pairs"):
+        Switch(variable(new_graph(), [], type=INT), cases)
+
+
+@pytest.mark.parametrize("kind", ["if", "switch", "repeat", "call"])
+def test_programs_nest_up_to_a_limit(kind):
+    graph = new_graph()
+    (count, program), one = counter(graph), constant(graph, 1, INT)
+    around = {
+        "if": lambda body: If(one, body),
+        "switch": lambda body: Switch(one, {1: body}),
+        "repeat": lambda body: Repeat(1, Sequence(body)),
+        "call": lambda body: pc.Call(graph.add_function(body)),
+    }[kind]
+    for _ in range(MAX_NESTING):
+        program = around(program)
+    assert results(graph, program, count) == [1]
+    pc.compile_graph(graph, program).serialize(io.BytesIO())
+    with pytest.raises(TooLargeError, match="51 levels of nested programs"):
+        pc.compile_graph(graph, around(program))

@@ -1,5 +1,6 @@
 """Methods as objects: their spellings, and those that users write."""
 
+import abc
 import pickle
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import gcl
 import topology
 from gcl.methods import ClockwiseRing, Tree
+from gcl.methods.grid import GridMethod
+from gcl.methods.method import GeneralMethod
 from gcl.methods.registry import parse_method
-from gcl.methods.ring import Arm
+from gcl.methods.ring import Arm, RingMethod
 
 
 class Backwards(ClockwiseRing):
@@ -90,3 +93,34 @@ def test_plans_are_plain_data_that_pickle(collective):
         assert (again.call, again.seconds) == (timing.call, timing.seconds)
         assert again.plan.schedule.digest == timing.plan.schedule.digest
         assert not isinstance(parse_method(timing.method), str)
+
+
+class Unwritten(GeneralMethod):
+    collectives = ClockwiseRing.collectives
+
+
+class Declared(gcl.Method):
+    collectives = ClockwiseRing.collectives
+
+
+class Abstract(ClockwiseRing, abc.ABC):
+    @abc.abstractmethod
+    def order(self): ...
+
+
+@pytest.mark.parametrize("system", ["pod16", "pod128", "dgx1"])
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (gcl.Method, "Method does not do"),
+        (RingMethod, "abstract.*arms"),
+        (RingMethod(), "abstract.*arms"),
+        (GridMethod, "needs its inner and outer"),
+        (Unwritten, "abstract.*schedule"),
+        (Declared, "abstract.*reduce_scatter"),
+        (Abstract, "abstract.*order"),
+    ],
+)
+def test_an_abstract_method_is_refused_with_what_it_lacks(method, message, system):
+    with pytest.raises(gcl.InputError, match=message):
+        gcl.predict("all_reduce", "1MiB", system, method=method)

@@ -121,3 +121,21 @@ def test_a_codec_takes_floats_as_users_have_them(spelling):
     assert wire.round_trip(values[0]) == wire.round_trip(values[:1])
     with pytest.raises(gcl.InputError, match="carries floats, not int32"):
         wire.round_trip(values.astype(np.int32))
+
+
+@pytest.mark.parametrize("name", ["f143", "f152", "e4m3fn", "f143(block=tensor)", "half(block=4)"])
+def test_a_scale_carries_float64_values_past_the_range_of_float32(name):
+    values = np.array([2.0**130, -(2.0**132), 2.0**128, 0])
+    assert_array_equal(wire_from(name).round_trip(values), values)
+    total = gcl.all_reduce(np.array([values / 2, values / 2]), wire=name)
+    assert_array_equal(total.outputs[0], values)
+
+
+@pytest.mark.parametrize(
+    ("name", "neighbour", "largest"),
+    [("int8", 2.0, float(np.finfo(np.float32).max)), ("f143", 2.0**126, 240 * 2.0**126)],
+)
+def test_a_float64_that_no_scale_holds_overflows_alone(name, neighbour, largest):
+    wire, values = wire_from(name), np.array([-1e300, neighbour, 0])
+    assert_array_equal(wire.round_trip(values), [np.nan, neighbour, 0])
+    assert wire.round_trip(values, nanoo=False)[[0, 2]].tolist() == [-largest, 0]
