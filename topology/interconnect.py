@@ -32,6 +32,7 @@ __all__ = ["Interconnect"]
 
 
 _MOST_SEARCHED = 1024  # Devices for which a tour is searched for, where the wiring has one of its own.
+_MOST_SEARCHED_PATHS = 2**21  # Those devices times the system's nodes, since the search finds all such paths.
 _OFF_THE_LINKS = {*IDEAL, *OPTIONAL}  # The parameters that change no link, and so no route.
 _ROUTERS: WeakValueDictionary[object, Router] = WeakValueDictionary()
 """Systems that differ only in what routes ignore share a router, and so its tables."""
@@ -312,7 +313,8 @@ class Interconnect:
             return float(f"{step.bandwidth:.9g}"), float(f"{step.latency:.9g}")
 
         order = self.wiring.tour(members) if len(members) > 2 else np.arange(len(members))
-        if order is None or (self.failed_links and 2 < len(members) <= _MOST_SEARCHED):
+        most_searched = min(_MOST_SEARCHED, _MOST_SEARCHED_PATHS // self.num_nodes)
+        if order is None or (self.failed_links and 2 < len(members) <= most_searched):
             own = [] if order is None else [order]
             order = min([*own, *candidate_tours(self._router.paths, members)], key=ring_step)
         order = np.roll(order, -order.argmin()) if len(order) else order

@@ -34,12 +34,14 @@ from gcl.methods.two_level import level_by_level
 from gcl.methods.uneven_nodes import scatter_through_home
 from gcl.schedules.compose import cut_alike, mirrored, renumbered
 from gcl.schedules.schedule import Schedule
-from gclsim_core.limits import whole_number
+from gclsim_core.limits import check_limit, whole_number
 
 __all__ = ["ByDimension", "ByLevel"]
 
 _MOST_PAIRS = 2**24
 """The most transfers that an all-to-all may list, on all its levels together, and still be tried."""
+_MOST_ROUTED_AT_ONCE = 2**23
+"""The transfers of one step through switches. Routing so many takes about 3 GB."""
 _MOST_UNROLLED = 2**20
 """For a pipeline to be tried: the ranks times the hops of their rings, or their peers in an all-to-all."""
 _MOST_SLOWING = 4
@@ -71,6 +73,13 @@ class _Levelled(GeneralMethod):
         is_huge = layout.only_timed and axis.size * layout.placement.replicas > MOST_LISTED
         if collective.transposes and is_huge and not axis.is_switched:
             return Direct() if _counts_pairs_along(axis, layout) else DropOff()
+        if collective.transposes and axis.is_switched and layout.placement.system.failed_links:
+            check_limit(
+                axis.size * layout.placement.replicas,
+                _MOST_ROUTED_AT_ONCE,
+                "pairs to be routed one by one, because a link has failed,",
+                "use smaller groups, or slow the link instead of failing it",
+            )
         if self.direct or collective.transposes or collective.rooted:
             return Direct()
         if axis.is_switched:

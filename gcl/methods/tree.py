@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -74,7 +75,7 @@ def _chains(layout: Layout, root: int) -> Iterator[Generation]:
     n, hop = layout.ranks, layout.reach
     offsets = np.arange(n) - (n // 2 if layout.closed else root)
     depths = ceil_div(abs(offsets), hop)
-    for depth in range(1, depths.max() + 1):
-        children = offsets[depths == depth]
-        parents = children - np.clip(children, -hop, hop)
-        yield (parents + root) % n, (children + root) % n
+    outwards = offsets[np.argsort(depths, kind="stable")]
+    parents, children = (outwards - np.clip(outwards, -hop, hop) + root) % n, (outwards + root) % n
+    for first, last in pairwise(np.bincount(depths).cumsum().tolist()):
+        yield parents[first:last], children[first:last]

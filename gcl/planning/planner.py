@@ -82,9 +82,12 @@ class Planner:
     def time(self, call: Call, *, moves_data: bool = False) -> Timing:
         """Choose a call's method and time it. With `moves_data`, only plans that can be proved are chosen."""
         key = "choice", call, moves_data, *METHODS.values()  # Registering a method can change the choice.
-        method, reason = self.cache.get(key, partial(self._select, call, moves_data))
+        leader: dict[Recipe, Plan] = {}
+        method, reason = self.cache.get(key, partial(self._select, call, moves_data, leader))
         recipe = Recipe.of(call, method)
-        plan = self.cache.get(("plan", recipe), lambda: _finished(recipe, self._draft(recipe)))
+        plan = self.cache.get(
+            ("plan", recipe), lambda: leader.get(recipe) or _finished(recipe, self._draft(recipe))
+        )
         costs = self._appraisal(recipe, call.counts, lambda: plan).costs
         chunk = call.chunk_size(plan.chunks)
         return Timing(call, plan, method, reason, quickest_protocol(call, costs, chunk), chunk)
@@ -114,14 +117,19 @@ class Planner:
         """The schedule that a search finds for a call's groups, whatever the call's own size."""
         return self._synthesis(Recipe.of(call, method), method, progress)
 
-    def search(self, call: Call, *, moves_data: bool = False) -> Search:
-        """A way to time methods on a call. With `moves_data`, a plan too large to prove is an error."""
+    def search(
+        self, call: Call, *, moves_data: bool = False, leader: dict[Recipe, Plan] | None = None
+    ) -> Search:
+        """A way to time methods on a call. With `moves_data`, a plan too large to prove is an error.
+
+        `leader` is left holding the last plan that took the lead, so that a winner need not be made again.
+        """
         layout = self._kinds(call.membership, call.settings.ring_layout, each_apart=False)[0].layout
         _ = layout.name  # A `topology` option that does not fit is refused, whichever method runs.
-        return Search(call.collective, layout, partial(self._seconds_by, call, moves_data))
+        return Search(call.collective, layout, partial(self._seconds_by, call, moves_data, leader))
 
-    def _select(self, call: Call, moves_data: bool) -> Chosen:
-        return select(call, self.search(call, moves_data=moves_data), self.bound)
+    def _select(self, call: Call, moves_data: bool, leader: dict[Recipe, Plan]) -> Chosen:
+        return select(call, self.search(call, moves_data=moves_data, leader=leader), self.bound)
 
     def _prepare(self, call: Call) -> Prepared:
         timing = self.time(call, moves_data=True)
@@ -134,7 +142,14 @@ class Planner:
         )
         return prepared_from(timing, proof.orders)
 
-    def _seconds_by(self, call: Call, moves_data: bool, method: Method, to_beat: float = inf) -> float:
+    def _seconds_by(
+        self,
+        call: Call,
+        moves_data: bool,
+        leader: dict[Recipe, Plan] | None,
+        method: Method,
+        to_beat: float = inf,
+    ) -> float:
         """A method's time, or infinity if a sample of its transfers already takes longer than `to_beat`."""
         recipe = Recipe.of(call, method)
         draft = cache(partial(self._draft, recipe))
@@ -144,11 +159,17 @@ class Planner:
             chunk = ChunkSize(on_wire, in_memory)
             if quickest_protocol(call, sample, chunk).seconds(chunk) > to_beat * _ROUNDING:
                 return inf
-        appraisal = self._appraisal(recipe, call.counts, lambda: _finished(recipe, draft()))
+        plan = cache(lambda: _finished(recipe, draft()))
+        appraisal = self._appraisal(recipe, call.counts, plan)
         if moves_data and appraisal.too_large_to_prove:
             raise TooLargeError(appraisal.too_large_to_prove)
         chunk = call.chunk_size(appraisal.costs[0].chunks)
-        return quickest_protocol(call, appraisal.costs, chunk).seconds(chunk)
+        seconds = quickest_protocol(call, appraisal.costs, chunk).seconds(chunk)
+        was_made = plan.cache_info().currsize > 0
+        if leader is not None and was_made and seconds < to_beat:
+            leader.clear()
+            leader[recipe] = plan()
+        return seconds
 
     def _sample_costs(self, recipe: Recipe, draft: Callable[[], Plan]) -> tuple[Costs, ...]:
         """Empty if the plan is too small to be worth sampling."""

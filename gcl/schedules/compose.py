@@ -126,12 +126,17 @@ def embed(
     slot_map = _SlotMap(rows, slots, schedule.first_scratch, scratch)
     spread = 1 if slots is None else slots.spread
 
+    # Many flows share an array of ranks, such as a ring's order, and so they share its image too.
+    shared = {id(ranks): ranks for flow in schedule.flows for ranks in (flow.senders, flow.receivers)}
+    members = np.ascontiguousarray(members)
+    images = {key: members.take(ranks, axis=1).ravel() for key, ranks in shared.items()}
+
     def embedded(flow: Flow) -> Flow:
         return Flow(
             flow.phase,
             flow.name,
-            senders=members[:, flow.senders].ravel(),
-            receivers=members[:, flow.receivers].ravel(),
+            senders=images[id(flow.senders)],
+            receivers=images[id(flow.receivers)],
             steps=flow.steps,
             source=_EmbeddedSlots(flow, False, slot_map),
             target=None if flow.target is None else _EmbeddedSlots(flow, True, slot_map),

@@ -52,8 +52,9 @@ def store_and_forward(schedule: Schedule, next_hop: NextHop) -> Schedule:
     flows: list[Flow] = []
     for flow, path in zip(schedule.flows, paths, strict=True):
         # The repeats of a flow may share their steps with longer paths or shorter ones.
-        for length in np.unique(lengths[flow.steps]).tolist():
-            repeats = np.flatnonzero(lengths[flow.steps] == length)
+        own_lengths = lengths[flow.steps]
+        for length in sorted(set(own_lengths.tolist())):
+            repeats = (own_lengths == length).nonzero()[0]
             steps, stops = flow.steps[repeats], path[: length + 1]
             scratch = used[steps].max() + _scratch_places(stops) * flow.width
             if length > 1:
@@ -98,13 +99,14 @@ def _chain(
     """A flow for each hop. Transfers that stay put are left out, but for the first hop and the last."""
     last = len(stops) - 2
     relayed = stops[1] != flow.receivers
+    any_relayed = relayed.any()
     source, target = (FlowSlots(flow, of_target, repeats) for of_target in (False, True))
     for hop in range(last + 1):
         moving = slice(None) if hop in (0, last) else stops[hop] != stops[hop + 1]
         if len(stops[hop][moving]):
             yield replace(
                 flow,
-                name=f"{flow.name} hop {hop + 1}" if relayed.any() else flow.name,
+                name=f"{flow.name} hop {hop + 1}" if any_relayed else flow.name,
                 senders=stops[hop][moving],
                 receivers=stops[hop + 1][moving],
                 steps=starts + hop,

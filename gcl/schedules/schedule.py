@@ -36,6 +36,7 @@ UNPINNED = -1
 """What pads a row of `Flow.via`. A row of nothing else leaves the route to the system."""
 
 _BYTES_OF_A_FLOW = 1000  # Its Python objects, besides the arrays' elements.
+_FEW_KEYS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,9 +252,12 @@ def check_transfers(count: int) -> None:
 
 def occurrence(keys: np.ndarray) -> np.ndarray:
     """For each key, how many equal keys come before it."""
+    if len(keys) > _FEW_KEYS and keys.min() >= 0:  # numpy sorts keys of 16 bits by radix, in linear time.
+        keys = keys.astype(np.min_scalar_type(keys.max()))
     order = np.argsort(keys, kind="stable")
     ordered, position = keys[order], np.arange(len(keys))
     counts = np.empty_like(position)
-    run_starts = np.maximum.accumulate(np.where(ordered != np.roll(ordered, 1), position, 0))
-    counts[order] = position - run_starts
+    run_starts = position.copy()
+    run_starts[1:] *= ordered[1:] != ordered[:-1]
+    counts[order] = position - np.maximum.accumulate(run_starts)
     return counts

@@ -5,7 +5,6 @@ replicas that send, receive and reduce the same. Keeping the transfers of one of
 busiest link and busiest replica, and so its time, exactly.
 """
 
-import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,7 +57,7 @@ def thinned(schedule: Schedule, placement: Placement) -> Thinned | None:
     in_steps = protocols * sum(lengths[flow] for running in set(schedule.steps) for flow in running)
     if in_steps < _LEAST_TRANSFERS:
         return None
-    numbers: dict[bytes, int] = {}
+    numbers: dict[int, int] = {}
     pattern = np.array([numbers.setdefault(_pairs(flow), len(numbers)) for flow in flows])
     models = [flows[first] for first in np.unique(pattern, return_index=True)[1].tolist()]
     surveyed = sum(len(flow.senders) for flow in models)
@@ -77,16 +76,17 @@ def thinned(schedule: Schedule, placement: Placement) -> Thinned | None:
         )
         for flow, on_links in zip(models, survey.decisive(), strict=True)
     ]
-    thin = tuple(_keeping(flow, kept[number]) for flow, number in zip(flows, pattern.tolist(), strict=True))
+    thin = tuple(
+        _keeping(flow, models[number], kept[number])
+        for flow, number in zip(flows, pattern.tolist(), strict=True)
+    )
     return Thinned(replace(schedule, flows=thin), survey, pattern, width)
 
 
-def _pairs(flow: Flow) -> bytes:
-    """A digest of who sends to whom, and of which of them reduce if only some do."""
-    digest = hashlib.sha1(usedforsecurity=False)
-    for column in (flow.senders, flow.receivers, *([] if isinstance(flow.reduce, bool) else [flow.reduce])):
-        digest.update(np.ascontiguousarray(column).data)
-    return digest.digest()
+def _pairs(flow: Flow) -> int:
+    """A hash of who sends to whom, in any order, and of which of them reduce if only some do."""
+    columns = flow.senders, flow.receivers, *([] if isinstance(flow.reduce, bool) else [flow.reduce])
+    return int(fingerprints(*(column.astype(np.int64, copy=False) for column in columns)).sum())
 
 
 def _one_of_each_sort(flows: list[Flow], replicas: int) -> np.ndarray:
@@ -102,7 +102,8 @@ def _one_of_each_sort(flows: list[Flow], replicas: int) -> np.ndarray:
     return chosen
 
 
-def _keeping(flow: Flow, kept: np.ndarray) -> Flow:
-    reduce = flow.reduce if isinstance(flow.reduce, bool) else flow.reduce[kept]
-    senders, receivers = flow.senders[kept], flow.receivers[kept]
+def _keeping(flow: Flow, model: Flow, kept: np.ndarray) -> Flow:
+    """The flow with only some of its pairs. They are numbered as in `model`, which has the same ones."""
+    reduce = flow.reduce if isinstance(model.reduce, bool) else model.reduce[kept]
+    senders, receivers = model.senders[kept], model.receivers[kept]
     return Flow(flow.phase, flow.name, senders, receivers, flow.steps, 0, reduce=reduce, width=flow.width)

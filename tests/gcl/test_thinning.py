@@ -26,6 +26,8 @@ CLUSTER = topology.cluster(nodes=6, nics=4, nodes_per_leaf=2, oversubscription=3
             {"method": "double_tree(pieces=9)", "root": 7},
         ),
         ("all_gather", CLUSTER, {"method": "by_level(direct=true,pieces=5)", "ipus_per_replica": 2}),
+        # The parts list the same pairs in different orders.
+        ("all_reduce", topology.torus([4, 4, 4]).with_slow_link(21, 22, 0.3), {"method": "by_dimension"}),
         ("all_to_all", topology.ring(40).with_slow_link(7, 8, 0.7), {"method": "drop_off"}),
         ("all_reduce", topology.pod(racks=3).with_slow_link(70, 72, 0.5), {"method": "meet_in_middle_ring"}),
         (

@@ -193,3 +193,15 @@ def test_routes_on_a_graph_are_the_cheapest_by_the_inverse_of_the_rate(seed):
     )
     for b, (links, shares, _) in enumerate(system.route(0, range(12))):
         assert (shares / system.links.rate[links]).sum() == pytest.approx(cheapest[b], abs=1e-18)
+
+
+def test_a_huge_system_with_a_failed_link_answers_or_refuses_and_says_why():
+    torus = topology.torus([256, 256])
+    failed = torus.with_failed_link(0, 1)
+    seconds = [gcl.predict("all_gather", "1GiB", system).seconds for system in (torus, failed)]
+    assert seconds[0] < seconds[1] < 4 * seconds[0]
+    with pytest.raises(InputError, match="ways round failed ones"):
+        failed.route(0, np.arange(65536))
+    cluster = topology.cluster("dgx-h100", 8192).with_failed_link("GPU 0", "leaf 0")
+    with pytest.raises(InputError, match="because a link has failed"):
+        gcl.predict("all_to_all", "1GiB", cluster)

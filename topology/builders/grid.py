@@ -7,6 +7,7 @@ settles its dimensions in order, from 0.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -82,7 +83,7 @@ class GridWiring(Wiring):
     shape: tuple[int, ...]
     kinds: tuple[LineKind, ...]
 
-    @property
+    @cached_property
     def _lines(self) -> list[tuple[int, _GridLine]]:
         """For each dimension, how far apart the numbers of neighbours are, and what a line is like."""
         strides = (math.prod(self.shape[:index]) for index in range(len(self.shape)))
@@ -115,14 +116,18 @@ class GridWiring(Wiring):
 
     def routes(self, values: Values, sources: np.ndarray, destinations: np.ndarray) -> RunRoutes:
         runs, latency = [], np.zeros(len(sources))
+        coordinates, fields = _packed_coordinates(self.shape)
+        differences = coordinates[sources] ^ coordinates[destinations]
+        crossed = np.bitwise_or.reduce(differences)
         for index, (stride, line) in enumerate(self._lines):
-            outer, a = np.divmod(sources // stride, line.size)
-            b = destinations // stride % line.size
-            moving = np.flatnonzero(a != b)
-            start, stop, hops = line.runs(a[moving], b[moving])
+            if not crossed & fields[index]:
+                continue
+            moving = np.flatnonzero(differences & fields[index] != 0)
+            outer, a = np.divmod(sources[moving] // stride, line.size)
             # By now the transfer has its destination's place in the dimensions before this one.
-            which_line = outer[moving] * stride + destinations[moving] % stride
-            offset = self._first_link(index) + which_line * line.num_links
+            unsettled, settled = np.divmod(destinations[moving], stride)
+            start, stop, hops = line.runs(a, unsettled % line.size)
+            offset = self._first_link(index) + (outer * stride + settled) * line.num_links
             runs.append(Runs(start + offset, stop + offset, moving))
             latency[moving] += hops * _of(values, "latency", index)
         return RunRoutes(runs, latency)
@@ -198,6 +203,18 @@ class GridWiring(Wiring):
             ]
             table[each.name] = spelt[0] if each.name in values else spelt
         return {self._table: table}
+
+
+@lru_cache(maxsize=4)
+def _packed_coordinates(shape: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
+    """Each device's coordinates as the bit fields of one number, and the mask of each dimension's field."""
+    packed, fields, shift = np.zeros(1, np.int64), [], 0
+    for size in shape:
+        bits = (size - 1).bit_length()
+        packed = np.add.outer(np.arange(size) << shift, packed).ravel()
+        fields.append((2**bits - 1) << shift)
+        shift += bits
+    return packed, fields
 
 
 def _of(values: Values, name: str, dimension: int) -> float:

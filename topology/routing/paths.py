@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gclsim_core.limits import check_limit
 from gclsim_core.ragged import ragged_ranges
 from topology.links import Links
 from topology.routing.traffic import LinkTraffic
@@ -12,6 +13,8 @@ from topology.routing.traffic import LinkTraffic
 __all__ = ["PathRoutes", "Paths", "costs_by_rate"]
 
 _BLOCK = 1 << 22  # Table entries worked on at once.
+_MOST_DETOUR_WORK = 1 << 27  # Destinations times links. So many take about ten seconds.
+_MOST_HOPS = 1 << 26  # That are listed at once. So many take 2 GB.
 _UNIT_COST = 5040  # Of the fastest link. It has many divisors, so routes of equal cost tie exactly.
 _WIDEST_RATIO = 1e6  # Links that are slower than the fastest by more than this all cost the same.
 _BUNDLE_RATIO = 8  # A link this many times slower than one beside it is left out of their bundle.
@@ -60,6 +63,7 @@ class PathRoutes(NamedTuple):
         links, (first, next_links, _) = self.links, self.table
         state, label, amount = self.states, labels, weights
         waves, cells = [], (labels.max(initial=0) + 1) * len(links)
+        hops = 0
         while len(state):
             ways = first[state + 1] - first[state]
             owner, entry = ragged_ranges(first[state], ways)
@@ -74,6 +78,8 @@ class PathRoutes(NamedTuple):
                 waves.append(LinkTraffic.on_links(*np.divmod(used, len(links)), load[used]))
             else:
                 waves.append(LinkTraffic.on_links(label, link, amount))
+            hops += waves[-1].runs
+            check_limit(hops, _MOST_HOPS, "or more hops of searched routes in one step", "use smaller groups")
             state = state[owner] + links.target[link] - links.source[link]
             if forked or len(link) > cells:  # All of one label that meets at a node goes on as one.
                 keys, merged = np.unique(label * len(first) + state, return_inverse=True)
@@ -139,6 +145,12 @@ class Paths:
         if few:
             distinct, destinations = np.unique(destinations, return_inverse=True)
             wanted = tuple(distinct.tolist())
+            check_limit(
+                len(wanted) * len(self._ids),
+                _MOST_DETOUR_WORK,
+                "visits to links to find the ways round failed ones",
+                "use a smaller system, or slow the link instead of failing it",
+            )
         table = self._table(wanted)
         states = destinations * self._num_nodes + sources
         return PathRoutes(self._links, table, states, table.latency[destinations, sources])

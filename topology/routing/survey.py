@@ -20,7 +20,8 @@ def fingerprints(*columns: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of 8-byte numbers. Sums of these tell sets of rows apart."""
     mixed = np.array([0x9E3779B97F4A7C15], np.uint64)
     for column in columns:
-        mixed = (column.view(np.uint64) ^ mixed) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = column.view(np.uint64) ^ mixed
+        mixed *= np.uint64(0xBF58476D1CE4E5B9)
         mixed ^= mixed >> np.uint64(31)
     return mixed
 
