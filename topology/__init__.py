@@ -1,6 +1,5 @@
 """Systems as graphs: devices, links, levels, routes, and the time that one exchange takes."""
 
-from gclsim_core.errors import GclSimError, InputError
 from gclsim_core.units import format_rate, format_seconds, format_size, parse_size
 from topology.builders.cluster import ClusterWiring, cluster
 from topology.builders.dragonfly import dragonfly
@@ -12,7 +11,7 @@ from topology.builders.pod import pod, smallest_pod
 from topology.catalogue import system, system_names
 from topology.chips import CHIPS, Chip, DeviceSpec
 from topology.description import describe
-from topology.errors import OutOfReachError
+from topology.errors import GclSimError, InputError, OutOfReachError
 from topology.files import from_toml, load, save, to_toml
 from topology.fit import Fit, MeasuredRun
 from topology.levels import Level

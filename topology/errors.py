@@ -1,8 +1,8 @@
 """The errors that a system raises."""
 
-from gclsim_core.errors import InputError
+from gclsim_core.errors import GclSimError, InputError
 
-__all__ = ["OutOfReachError"]
+__all__ = ["GclSimError", "InputError", "OutOfReachError"]
 
 
 class OutOfReachError(InputError):

@@ -5,7 +5,7 @@ from .picture import Picture, check_picture_format
 from .plot import Plot, Series, check_plot_format
 from .report.bars import TimeBars
 from .report.link_loads import LinkLoads
-from .report.page import PagePart, write_page
+from .report.page import PagePart, Table, write_page
 from .report.stepper import Stepper, StepView
 from .report.timeline import TimelineView
 from .scaling import ScalingPlot, ScalingPoint
@@ -21,6 +21,7 @@ __all__ = [
     "Series",
     "StepView",
     "Stepper",
+    "Table",
     "TimeBars",
     "TimelineView",
     "check_drawable",

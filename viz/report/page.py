@@ -14,7 +14,7 @@ from viz.picture import Picture
 from viz.plot import Chart
 from viz.report.markup import as_text, chart_figure, picture_figure
 
-__all__ = ["PagePart", "write_page"]
+__all__ = ["PagePart", "Table", "write_page"]
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dom", "units", "viewer", "network", "chooser", "links", "stepper", "timeline", "main")
