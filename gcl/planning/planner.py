@@ -198,7 +198,8 @@ class Planner:
         method = recipe.method
         kinds = self._kinds(recipe.membership, recipe.ring_layout, each_apart=method.pins_routes)
         synthesized = self._synthesis(recipe, method, None) if isinstance(method, Synthesized) else None
-        return recipe.draft(kinds, synthesized)
+        with without_garbage_collection():
+            return recipe.draft(kinds, synthesized)
 
     def _kinds(self, membership: Membership, ring_layout: str, each_apart: bool) -> tuple[AlikeGroups, ...]:
         key = "kinds", membership, ring_layout, each_apart
@@ -214,6 +215,7 @@ class Planner:
         return self.cache.get(("synthesis", *question), partial(synthesized, *question, progress))
 
 
+@without_garbage_collection()
 def _finished(recipe: Recipe, draft: Plan) -> Plan:
     return replace(draft, schedule=recipe.with_relays(draft.schedule))
 

@@ -4,12 +4,12 @@ A flow's *path* is a table of where each of its transfers is after each hop. On 
 scratch slots of the relaying replicas.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gcl.schedules.schedule import Flow, FlowSlots, Schedule, check_transfers, occurrence
+from gcl.schedules.schedule import Flow, FlowSlots, Schedule, check_transfers, count_steps, occurrence
 from gcl.schedules.slots import Counting
 from topology import OutOfReachError
 
@@ -43,20 +43,23 @@ def store_and_forward(schedule: Schedule, next_hop: NextHop) -> Schedule:
     if len(all_stops) <= 2:  # A start and an end.
         return schedule
     paths = np.split(all_stops, np.cumsum([len(flow.senders) for flow in schedule.flows])[:-1], axis=1)
-    lengths = np.ones(len(schedule.steps), int)  # In hops, of each of the old steps.
-    for flow, path in zip(schedule.flows, paths, strict=True):
-        longest = (path != flow.receivers).any(axis=1).sum()
-        lengths[flow.steps] = np.maximum(lengths[flow.steps], longest)
+    lengths = _step_lengths(schedule.flows, all_stops)
     starts = np.cumsum(lengths) - lengths
     used = np.full(len(lengths), schedule.slots)  # The slots that are taken so far in each old step.
     flows: list[Flow] = []
     for flow, path in zip(schedule.flows, paths, strict=True):
         # The repeats of a flow may share their steps with longer paths or shorter ones.
         own_lengths = lengths[flow.steps]
-        for length in sorted(set(own_lengths.tolist())):
+        distinct_lengths = sorted(set(own_lengths.tolist()))
+        if distinct_lengths == [1] and len(flow.senders):  # Nothing in its steps needs a relay.
+            flows.append(replace(flow, steps=starts[flow.steps]))
+            continue
+        for length in distinct_lengths:
             repeats = (own_lengths == length).nonzero()[0]
             steps, stops = flow.steps[repeats], path[: length + 1]
-            scratch = used[steps].max() + _scratch_places(stops) * flow.width
+            scratch = _scratch_places(stops)
+            scratch *= flow.width  # In place, since it can have tens of millions of entries.
+            scratch += used[steps].max()
             if length > 1:
                 used[steps] = scratch.max(initial=0) + flow.width
             flows += _chain(flow, repeats, starts[steps], stops, scratch)
@@ -82,6 +85,17 @@ def _paths(schedule: Schedule, next_hop: NextHop) -> np.ndarray:
     return follow(slice(None))
 
 
+def _step_lengths(flows: Sequence[Flow], stops: np.ndarray) -> np.ndarray:
+    """For each step, the hops of its longest path. `stops` has the paths of all the flows, side by side."""
+    flow_of_transfer = np.repeat(np.arange(len(flows)), [len(flow.senders) for flow in flows])
+    longest = np.zeros(len(flows), int)
+    np.maximum.at(longest, flow_of_transfer, (stops != stops[-1]).sum(axis=0))
+    steps = [flow.steps for flow in flows]
+    lengths = np.ones(count_steps(flows), int)
+    np.maximum.at(lengths, np.concatenate(steps), np.repeat(longest, list(map(len, steps))))
+    return lengths
+
+
 def _scratch_places(stops: np.ndarray) -> np.ndarray:
     """Number the chunks that stop over at each replica. Row h is where they lie after hop h."""
     stored = stops[1:-1] != stops[:-2]
@@ -89,7 +103,7 @@ def _scratch_places(stops: np.ndarray) -> np.ndarray:
     places = np.zeros((len(stops) - 1, stops.shape[1]), int)
     places[:-1][stored] = occurrence(stops[1:-1][stored])
     for hop in range(1, len(stored)):
-        places[hop] = np.where(stored[hop], places[hop], places[hop - 1])
+        np.copyto(places[hop], places[hop - 1], where=~stored[hop])
     return places
 
 
