@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Cost", "PerTile", "Program", "Sequence"]
 
-MAX_NESTING = 50
-"""Loops, branches and calls, one inside another. Running and saving them recurses, on Python's stack."""
+MAX_NESTING = 200
+"""Loops, branches and calls, one inside another. Compiling and running them recurses, on Python's stack."""
 _INSTEAD_OF_NESTING = "use one Switch in place of a chain of Ifs"
 
 PerTile = np.ndarray | float

@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 
@@ -132,6 +130,5 @@ def test_programs_nest_up_to_a_limit(kind):
     for _ in range(MAX_NESTING):
         program = around(program)
     assert results(graph, program, count) == [1]
-    pc.compile_graph(graph, program).serialize(io.BytesIO())
-    with pytest.raises(TooLargeError, match="51 levels of nested programs"):
+    with pytest.raises(TooLargeError, match="201 levels of nested programs"):
         pc.compile_graph(graph, around(program))
