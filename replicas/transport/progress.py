@@ -23,6 +23,7 @@ from replicas.transport.collective import CollectiveTask, ProcessTools
 from replicas.transport.layout import MemberLayout, Received, Steps
 from replicas.transport.placement import ProcessPlacement
 from replicas.transport.sockets import SocketMesh
+from replicas.transport.spinning import Spinner
 
 __all__ = ["ProcessTransport"]
 
@@ -52,6 +53,8 @@ class ProcessTransport:
         """Called a few times a second while calls are under way."""
         self._mesh = SocketMesh(sockets, memory.arena, self._dispatch)
         self._tools = ProcessTools(memory, self._mesh, cores, {})
+        self._spinner = Spinner()
+        self._look = partial(self._mesh.poll, 0)
         self._layouts: dict[int, MemberLayout] = {}
         self._waiting: dict[tuple[Any, int], tuple[CollectiveTask, Steps]] = {}
         self._early: dict[tuple[Any, int], deque[Received]] = {}
@@ -134,7 +137,7 @@ class ProcessTransport:
         if not self._closed and self._polling.acquire(False):
             try:
                 with self._lock:
-                    self._mesh.handle(self._mesh.poll(0))
+                    self._mesh.handle(self._look())
             finally:
                 self._polling.release()
 
@@ -180,7 +183,9 @@ class ProcessTransport:
             while not (self._closed or self.rendezvous.fault):
                 if request.done if request else not self._is_busy():
                     break
-                events = self._mesh.poll(_TICK_MS)
+                # The background thread does not spin, which would take the GIL from a rank that computes.
+                events = self._spinner.spin(self._look) if request else []
+                events = events or self._mesh.poll(_TICK_MS)
                 with self._lock:
                     self._mesh.handle(events)
                     if (now := time.monotonic()) > self._next_tick:
