@@ -120,4 +120,6 @@ def seconds_per_call(call: Callable[[], object], barrier: Callable[[], object], 
     for _ in range(calls):
         call()
     barrier()
-    return (time.perf_counter() - start) / calls
+    seconds = time.perf_counter() - start
+    barrier()  # Or a rank that went on to other work would keep the rest from reading their clocks.
+    return seconds / calls

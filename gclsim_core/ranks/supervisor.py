@@ -21,6 +21,8 @@ PATIENCE = 10.0
 """Seconds that replicas wait for a slow one before a log line says so."""
 _LATECOMER_SECONDS = 1.0  # so that a fault's message can say what the slower ranks called too
 _MOST_LINES = 12
+_SOONEST_LOOK, _LATEST_LOOK = 0.1, 1.0  # seconds
+_SHARE_FOR_LOOKING = 0.04  # of one core
 
 Statuses = Mapping[int, RankStatus]
 
@@ -40,9 +42,15 @@ class _Wait(NamedTuple):
 
 
 class Supervisor:
-    """Follows one run from outside. It logs the long waits of the ranks in `speaks_for`, or of all."""
+    """Follows one run from outside. It logs the long waits of the ranks in `speaks_for`, or of all.
 
-    def __init__(self, patience: float = PATIENCE, speaks_for: Container[int] | None = None) -> None:
+    `look_seconds` is the processor time that one look at every rank's status takes from the run.
+    """
+
+    def __init__(
+        self, patience: float = PATIENCE, speaks_for: Container[int] | None = None, look_seconds: float = 0.0
+    ) -> None:
+        self._least_interval = max(_SOONEST_LOOK, look_seconds / _SHARE_FOR_LOOKING)
         self._patience = patience
         self._speaks_for = speaks_for
         self._started = time.monotonic()
@@ -53,7 +61,7 @@ class Supervisor:
     @property
     def interval(self) -> float:
         """Seconds until the next look: soon in a young run, seldom in a long one."""
-        return min(1.0, max(0.1, (time.monotonic() - self._started) / 2))
+        return min(_LATEST_LOOK, max(self._least_interval, (time.monotonic() - self._started) / 2))
 
     def check(self, statuses: Statuses) -> ReplicaError | None:
         """The fault, if some of the ranks can never go on. `statuses` has every rank of the job."""

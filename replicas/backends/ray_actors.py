@@ -27,6 +27,7 @@ __all__ = ["RayDevice"]
 T = TypeVar("T")
 
 _STORED_BYTES = 2**16  # A larger value goes to the object store once, however many actors read it.
+_REPORT_SECONDS = 1.5e-3  # About the processor time of asking one actor for a report.
 _SILENT_SECONDS = 2.5  # An actor reports every second, unless it is very busy or its machine has gone.
 _STOP_SECONDS = GRACE + 2  # An actor may have a second of its last call left when it is told to stop.
 
@@ -94,7 +95,8 @@ class RayDevice:
             self._unfinished = None
         self.pool.prepare()
         environment = WorkerEnvironment.here(self.pool.session.private)
-        self._unfinished = run = _Run(self.pool, size, serve, Supervisor(self.patience))
+        supervisor = Supervisor(self.patience, look_seconds=len(self.pool.actors) * _REPORT_SECONDS)
+        self._unfinished = run = _Run(self.pool, size, serve, supervisor)
         for process, ranks in enumerate(self.pool.placement.ranks):
             ranks = ranks[: max(0, size - ranks.start)]
             if not ranks:
