@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from gclsim_core.units import ceil_div
-from topology import System
+
+if TYPE_CHECKING:  # Each actor imports this module as it starts, and needs no system until its first run.
+    from topology import System
 
 __all__ = ["Chunking"]
 
@@ -29,7 +31,7 @@ class Chunking:
     grain: int = 1
 
     @classmethod
-    def of(cls, elements: int, shard: int, itemsize: int, chunks: int, ranks: int, system: System) -> Self:
+    def of(cls, elements: int, shard: int, itemsize: int, chunks: int, ranks: int, system: "System") -> Self:
         """`shard` is the elements of one rank's shard. A schedule with no shards cuts the whole array."""
         grain = max(GRAIN_BYTES // itemsize, 1) if system.ladder else 1
         if chunks % ranks:

@@ -1,7 +1,7 @@
 """A collective between nodes, in a few rounds of batches between their leaders, with one node's bits."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,27 +22,27 @@ SMALL_BYTES = 2**15
 
 
 def exchange_between_nodes(
-    channel: Channel, layout: MemberLayout, signature: str, arrivals: list[Any], moves: list[Rounds]
+    channel: Channel, layout: MemberLayout, signature: str, news: list[Any], moves: Sequence[Rounds]
 ) -> Steps:
-    """A leader's part, in which all the moves share each round. It returns the other nodes' arrivals.
+    """A leader's part, in which all the moves share each round. It returns the other leaders' `news`.
 
-    Those travel with the first round, which is held even if there is no move.
+    That travels with the first round, which is held even if there is no move.
     """
     others = [(node, leader) for node, leader in enumerate(layout.leaders) if leader != layout.leader]
     sending = {rounds: next(rounds) for rounds in moves}
-    their_arrivals = []
+    their_news = []
     while True:
         for node, leader in others:
             batches = [each.get(node, []) for each in sending.values()]
             arrays = [array for batch in batches for array in batch]
-            channel.send([leader], (signature, arrivals, list(map(len, batches))), arrays)
-        arrivals = []
+            channel.send([leader], (signature, news, list(map(len, batches))), arrays)
+        news = []
         received: dict[Rounds, Batches] = {rounds: {} for rounds in sending}
         for node, leader in others:
-            (their_signature, arrived, lengths), payload = yield leader
+            (their_signature, told, lengths), payload = yield leader
             if their_signature != signature:
                 yield NOBODY
-            their_arrivals += arrived
+            their_news += told
             remaining = iter(payload)
             for batches_in, length in zip(received.values(), lengths, strict=True):
                 batches_in[node] = [next(remaining) for _ in range(length)]
@@ -52,7 +52,7 @@ def exchange_between_nodes(
             except StopIteration:
                 del sending[rounds]
         if not sending:
-            return their_arrivals
+            return their_news
 
 
 def rounds_between_nodes(

@@ -4,9 +4,10 @@ On each node, the process of the communicator's first member leads. The others t
 where their arrays lie in shared memory. It moves the data, with a follower's help on each spare core, and
 tells them when that is done. So most of them sleep only once. Between nodes, only the leaders talk.
 
-A large reduction is relayed instead (see relay.py), unless the leader can already see all of its arrays.
+A large reduction is relayed instead (see relay.py), unless all of its arrays are in shared memory.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,9 +96,14 @@ class CollectiveTask:
                 yield NOBODY
             arrivals += their_arrivals
             table = None if table is None or their_table is None else table + their_table
+        several_nodes = len(self._layout.leaders) > 1
+        if several_nodes and self._can_relay():
+            # If one node needs a relay, all take part. This round also checks that their calls agree.
+            needs_relay = yield from self._exchange([table is None])
+            table = None if any(needs_relay) else table
         if table is None:
             arrivals += yield from self._lead_relay(arrivals)
-        elif len(self._layout.leaders) > 1:
+        elif several_nodes:
             arrivals += yield from self._exchange(arrivals, self._rounds_between_nodes(table))
         elif (buffers := self._buffers(table)).private:
             yield from self._share_out(table, followers)
@@ -116,8 +122,6 @@ class CollectiveTask:
 
     def _locate_arrays(self) -> Table | None:
         """Where this process's arrays are in shared memory, once they are there. None asks for a relay."""
-        if len(self._layout.leaders) > 1 and self._can_relay():
-            return None
         address = self._tools.memory.address
         rows: list[Row] = []
         for request in self.requests:
@@ -143,15 +147,13 @@ class CollectiveTask:
         return bool(moves) and all(can_relay(move, self._layout) for move in moves)
 
     def _lead_relay(self, arrivals: list[Arrival]) -> Steps:
-        """The nodes first check that they agree, and last wait for each other to give back what was lent."""
+        """Return the other nodes' arrivals. They come last, when everything that was lent has been read."""
         followers = self._layout.followers
-        their_arrivals = yield from self._exchange(arrivals, [])
         self.channel.send(followers, (_RELAY, None))
         relay = Relay(self.requests, self._layout, self.channel, self._tools.memory)
         yield from relay.run(self._operation.moves)
         yield from _wait_for(followers)
-        yield from self._exchange([], [])
-        return their_arrivals
+        return (yield from self._exchange(arrivals))
 
     def _share_out(self, table: Table, helpers: list[int]) -> Steps:
         shares = len(helpers) + 1
@@ -173,8 +175,8 @@ class CollectiveTask:
             else:
                 move.perform(sources, targets, share, shares)
 
-    def _exchange(self, arrivals: list[Arrival], moves: list[Rounds]) -> Steps:
-        return exchange_between_nodes(self.channel, self._layout, self._operation.signature, arrivals, moves)
+    def _exchange(self, news: list[Any], moves: Sequence[Rounds] = ()) -> Steps:
+        return exchange_between_nodes(self.channel, self._layout, self._operation.signature, news, moves)
 
     def _rounds_between_nodes(self, table: Table) -> list[Rounds]:
         layout, allocate = self._layout, self._tools.memory.arena.empty
