@@ -28,4 +28,4 @@ def measure() -> Iterator[Row]:
         yield beside_imports(line, rounds=9, target=1 / 2)
     for system in ("pod256", "bow-pod1024"):
         for line in LARGE:
-            yield beside_imports(f"{line} --system {system}", rounds=1)
+            yield beside_imports(f"{line} --system {system}", rounds=3)

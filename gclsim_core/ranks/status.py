@@ -2,7 +2,6 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -46,8 +45,8 @@ class RankStatus(NamedTuple):
 
 def user_line(thread: int) -> str:
     """The innermost line of a thread that is the user's own, such as "train.py:12"."""
-    innermost = sys._current_frames().get(thread)
-    for frame, number in traceback.walk_stack(innermost) if innermost else ():
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
-            return f"{os.path.basename(frame.f_code.co_filename)}:{number}"
-    return ""
+    # A thread may ask about itself. A local that kept this frame would keep its whole stack, arrays and all.
+    frame = sys._current_frames().get(thread)
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
