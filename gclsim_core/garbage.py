@@ -13,7 +13,8 @@ _MANY_CONTAINERS = 100_000
 def without_garbage_collection() -> Iterator[None]:
     """For a block whose containers have no cycles, so that the collector would search them in vain."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # If not, another thread's block may end at any moment, and must have the last word.
+        gc.disable()
     try:
         yield
     finally:
