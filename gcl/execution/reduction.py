@@ -10,7 +10,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import gcd
 from typing import Any, Self
 
 import numpy as np
@@ -38,8 +37,6 @@ MANY_CHUNKS = 3
 """With more chunks than this in a window, a minimum or maximum first tries one order for them all."""
 TINY_ELEMENTS = 2**13
 """Up to so many in all of a group's inputs, one gather puts every element's operands in order."""
-MOST_RUNS = 64
-"""Short chunks are lined up in runs of one length, which pays if each takes no more than this many."""
 LINED_UP_BYTES = 2**22
 """What is lined up at once from all inputs together, to stay in the shared cache."""
 COMPILED_RANKS, COMPILED_CHUNK_BYTES = 32, 2**14
@@ -126,12 +123,12 @@ class Reduction(GroupedMove):
         if self._compiles(count):
             return self._compiled, np.empty(min(length, elements), dtype)
         scratch = None
-        if self._run:
+        if self._lines_up:
             least = LEAST_WINDOW_BYTES * self._call_cost
             lined_up = max(LINED_UP_BYTES // ranks, least) // dtype.itemsize
             length = min(length, max(lined_up, self._block), elements)
             # Fresh memory costs more than filling it, so every window lines its operands up in the same.
-            scratch = np.empty((2, ranks * (length + 2 * self._run)), dtype)
+            scratch = np.empty(ranks * (length + 2 * self.chunking.chunk), dtype)
         window = np.empty(min(length, elements), dtype)
         return lambda order, inputs: partial(self._reduce, order, inputs, scratch), window
 
@@ -194,30 +191,35 @@ class Reduction(GroupedMove):
         result: np.ndarray,
     ) -> None:
         """Line up each chunk's operands in its own order. Chunks with one tree are then reduced as one."""
-        run, stop = self._run, start + len(result)
-        first, last = start // run, ceil_div(stop, run)
-        wanted = slice(start - first * run, stop - first * run)
-        stack = scratch[0, : len(inputs) * (last - first) * run].reshape(len(inputs), -1)
+        stop, width = start + len(result), self.chunking.chunk
+        edges = self.chunking.edges
+        chunks = np.arange(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop))
+        chunks = chunks[edges[chunks] < edges[chunks + 1]]
+        starts, lengths = edges[chunks] - edges[chunks[0]], edges[chunks + 1] - edges[chunks]
+        skipped = start - edges[chunks[0]]
+        wanted = slice(skipped, skipped + len(result))
+        stack = scratch[: len(inputs) * (starts[-1] + width)].reshape(len(inputs), -1)
         for row, array in zip(stack[:, wanted], inputs, strict=True):
             row[:] = array[start:stop]
-        if self._block > 1:  # What lay past the end would count towards the last block's scale.
-            stack[:, wanted.stop :] = 0
-        chunk_of = self.chunking.edges.searchsorted(np.arange(first, last) * run, "right") - 1
-        tree_of = order.tree_of[chunk_of]
+        # Every chunk is read at the full width. What a shorter one takes from the next is dropped at the end.
+        stretches = _stretches(stack, width)
+        in_chunk = np.arange(width) < lengths[:, None]
+        tree_of = order.tree_of[chunks]
         if self.arithmetic.wire is None:
             tree_of = order.first_with_same_sums[tree_of]
-        reduced = np.empty((last - first, run), result.dtype)
+        reduced = np.empty((len(chunks), width), result.dtype)
         for tree in set(tree_of.tolist()):
-            runs = np.flatnonzero(tree_of == tree)
-            ranks = order.operands[chunk_of[runs]].T
-            places = ranks * len(reduced) + runs
-            operands = scratch[1, : places.size * run].reshape(*places.shape, run)
-            stack.reshape(-1, run).take(places, axis=0, out=operands, mode="clip")  # "raise" would buffer.
+            alike = np.flatnonzero(tree_of == tree)
+            ranks = order.operands[chunks[alike]].T
+            places = ranks * stack.shape[1] + starts[alike]
+            operands = stretches[places.ravel()].view(stack.dtype).reshape(*places.shape, width)
+            if self._block > 1:  # It must not count towards the scale of the chunk's last block either.
+                operands[:, ~in_chunk[alike]] = 0
             part = np.empty_like(operands[0])
-            draws = self.draws(order.trees[tree], ranks, (first + runs) * run)
+            draws = self.draws(order.trees[tree], ranks, edges[chunks[alike]])
             self.arithmetic.reduce(order.trees[tree], operands, part, draws)
-            reduced[runs] = part
-        result[:] = reduced.ravel()[wanted]
+            reduced[alike] = part
+        result[:] = reduced[in_chunk][wanted]
 
     def _tiny(self, order: ReductionOrder, inputs: Sequence[np.ndarray]) -> Reducer:
         """One gather puts every element's operands in its own chunk's order, and one tree sums them all."""
@@ -275,13 +277,11 @@ class Reduction(GroupedMove):
         return self.chunking.edges.tolist()
 
     @cached_property
-    def _run(self) -> int:
-        """The length of the runs that short chunks are cut into, or 0 if they are better reduced singly."""
-        chunk, run = self.chunking.chunk, gcd(self.chunking.chunk, self.chunking.shard)
-        short = chunk * self.arithmetic.dtype.itemsize <= SHORT_CHUNK_BYTES * self._call_cost
-        whole_blocks = run == chunk or run % self._block == 0
-        pays = short and chunk <= MOST_RUNS * run and self.groups.size > 4 and not self.arithmetic.exact
-        return run if pays and whole_blocks else 0
+    def _lines_up(self) -> bool:
+        """Whether chunks are so short that they are better reduced together than singly."""
+        nbytes = self.chunking.chunk * self.arithmetic.dtype.itemsize
+        is_short = nbytes <= SHORT_CHUNK_BYTES * self._call_cost
+        return is_short and self.groups.size > 4 and not self.arithmetic.exact
 
     @property
     def _call_cost(self) -> int:
@@ -292,3 +292,9 @@ class Reduction(GroupedMove):
 
 def _any_wanted(outputs: Buffers) -> bool:
     return any(output is not None and len(output) for output in outputs)
+
+
+def _stretches(array: np.ndarray, length: int) -> np.ndarray:
+    """A view whose item i is the `length` elements from the i-th on. They overlap, and copy as one value."""
+    item = np.dtype((np.void, length * array.itemsize))
+    return np.ndarray(array.size - length + 1, item, array.view(np.uint8), strides=(array.itemsize,))
