@@ -27,7 +27,7 @@ Value = tuple[int, int]
 """A chunk, by its index in the plan, and a place."""
 
 
-class Chunk(NamedTuple):
+class ChunkSum(NamedTuple):
     """A stretch of one group's tensors that is summed in one order."""
 
     group: list[int]
@@ -53,7 +53,7 @@ class SiteRound:
 
 
 class SitePlan(NamedTuple):
-    chunks: list[Chunk]
+    chunks: list[ChunkSum]
     rounds: list[SiteRound]
     """Every site has as many, and at least two. In the last, nothing is sent."""
 
@@ -71,7 +71,7 @@ class _ChunkRound:
 class _ChunkRoute(NamedTuple):
     """The way that one chunk goes. Its result is at `owner` after the sums of its last round."""
 
-    chunk: Chunk
+    chunk: ChunkSum
     rounds: list[_ChunkRound]
     owner: int
     readers: list[int]
@@ -146,7 +146,7 @@ def _routes(
                 continue
             tree, ranks = order.trees[order.tree_of[number]], order.operands[number]
             operands = [group[rank] for rank in ranks.tolist()]
-            chunk = Chunk(group, slice(start, stop), operands, tree, move.draws(tree, ranks, start))
+            chunk = ChunkSum(group, slice(start, stop), operands, tree, move.draws(tree, ranks, start))
             wanting: dict[int, list[int]] = defaultdict(list)
             for site in dict.fromkeys(
                 sites[start // shard : ceil_div(stop, shard)] if move.scatter else sites
