@@ -16,6 +16,7 @@ from gclsim_core.ranks.rendezvous import Rendezvous
 from gclsim_core.ranks.supervisor import PATIENCE, Supervisor, unreceived_messages
 from gclsim_core.ranks.threads import RankThreads
 from gclsim_core.timeline.graph import OperationGraph
+from poplar_core.blas_threads import sharing_cores
 from poplar_core.target import Target
 
 __all__ = ["LocalDevice"]
@@ -74,14 +75,15 @@ class LocalDevice:
         threads = RankThreads(Rendezvous(ranks), len(ranks), states, clocks, serve and _one_at_a_time(serve))
         supervisor = Supervisor(self.patience)
         fault = None
-        try:
-            threads.start(function, arguments, inline=len(ranks) == 1)
-            while not (
-                fault or threads.wait(supervisor.interval, lambda: threads.aborted) or threads.aborted
-            ):
-                fault = supervisor.check(threads.statuses)
-        finally:
-            self._stop(threads)
+        with sharing_cores(len(ranks)):
+            try:
+                threads.start(function, arguments, inline=len(ranks) == 1)
+                while not (
+                    fault or threads.wait(supervisor.interval, lambda: threads.aborted) or threads.aborted
+                ):
+                    fault = supervisor.check(threads.statuses)
+            finally:
+                self._stop(threads)
         if threads.failures:
             raise blame(dict(threads.failures))
         if fault := fault or unreceived_messages(threads.statuses):
