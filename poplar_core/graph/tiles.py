@@ -112,7 +112,13 @@ class Tiles:
         else:
             begin, end = given.tolist()
             if not 0 <= begin < end <= len(self.tiles):
-                raise InvalidTileMapping(f"tiles [{lower}, {upper}) are not among the {len(self.tiles)} here")
+                message = f"tiles [{lower}, {upper}) are not among this graph's {len(self.tiles)}"
+                if self.replication_factor > 1:
+                    message += (
+                        f"; the device is shared among {self.replication_factor} replicas, "
+                        "so count tiles and IPUs on graph.target"
+                    )
+                raise InvalidTileMapping(message)
             tiles = np.arange(begin, end)
             ipus = (end - 1) // per_ipu - begin // per_ipu + 1
             if ipus > 1 and len(tiles) != ipus * per_ipu:

@@ -113,7 +113,7 @@ class Sequence(Program):
         self.added = []
         self._depth = 0  # How many levels of loops, branches and calls it has.
         self._taken: list[tuple[list[Program], int]] = []  # Each copied program's list, and its length then.
-        named = len(programs) > 1 and isinstance(programs[-1], DebugContext | str)
+        named = bool(programs) and isinstance(programs[-1], DebugContext | str)
         for program in programs[:-1] if named else programs:
             for one in program if isinstance(program, list | tuple) else [program]:
                 self.add(one)

@@ -17,7 +17,7 @@ def linspace(
 ) -> Tensor:
     """A constant of `count` evenly spaced values, from `left` to `right` inclusive."""
     call = Call(graph, "poplin.linspace", debug_context, needs_codelets=False)
-    (count,) = call.whole_numbers("count", [count])
+    count = call.whole_number("count", count)
     left, right = call.number("left", left), call.number("right", right)
     values = graph.add_constant(type, [count], np.linspace(left, right, count), debug_context)
     map_tensor_linearly(graph, values)

@@ -136,7 +136,7 @@ def choose_top_k(
         raise call.error("params", f"must be a TopKParams, not {params!r}")
     if not call.tensor("t", keys, NUMBERS).rank:
         raise call.error("t", f"is {keys}; it needs a dimension to choose along")
-    (k,) = call.whole_numbers("params.k", [params.k], keys.shape[-1] + 1)
+    k = call.whole_number("params.k", params.k, keys.shape[-1] + 1)
     order = call.member("params.sort_order", SortOrder, params.sort_order)
     if order is SortOrder.NONE:
         order = SortOrder.DESCENDING if params.largest else SortOrder.ASCENDING

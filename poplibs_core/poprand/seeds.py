@@ -26,7 +26,7 @@ def _generator(words: Many[int]) -> np.random.Generator:
 
 def _checked(call: Call, argument: str, seed: Tensor, seed_modifier: int) -> int:
     call.tensor(argument, seed, [Type.UNSIGNED_INT], shape=[2])
-    return call.whole_numbers("seed_modifier", [seed_modifier], 1 << 32)[0]
+    return call.whole_number("seed_modifier", seed_modifier, 1 << 32)
 
 
 def set_seed(

@@ -181,12 +181,19 @@ class Call:
         """A `scalar` that multiplies a tensor of this type. Any float type can scale any other."""
         return self.scalar(argument, given, FLOATS if scaled in FLOATS else [scaled])
 
+    def whole_number(self, argument: str, given: Any, below: float = np.inf) -> int:
+        self._check_whole(argument, [given], below, f"is {given!r}; it")
+        return int(given)
+
     def whole_numbers(self, argument: str, given: Any, below: float = np.inf) -> tuple[int, ...]:
         numbers = list(given) if isinstance(given, Iterable) else [given]
+        self._check_whole(argument, numbers, below, f"is {given!r}; each")
+        return tuple(map(int, numbers))
+
+    def _check_whole(self, argument: str, numbers: list[Any], below: float, subject: str) -> None:
         if not all(isinstance(n, Integral) and 0 <= int(n) < below for n in numbers):
             limit = f" and below {below}" if below < np.inf else ""
-            raise self.error(argument, f"is {given!r}; each must be a whole number, at least 0{limit}")
-        return tuple(map(int, numbers))
+            raise self.error(argument, f"{subject} must be a whole number, at least 0{limit}")
 
     def dimensions(self, argument: str, given: Any, rank: int) -> tuple[int, ...]:
         dimensions = self.whole_numbers(argument, given, rank)

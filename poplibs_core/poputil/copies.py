@@ -79,7 +79,7 @@ def clone_to_ipu(
 ) -> Tensor:
     """A clone that lies on the same tiles of another of the graph's IPUs."""
     call = Call(graph, "poputil.clone_to_ipu", debug_context, needs_codelets=False)
-    (ipu,) = call.whole_numbers("dst_ipu", [dst_ipu], graph.target.num_ipus)
+    ipu = call.whole_number("dst_ipu", dst_ipu, graph.target.num_ipus)
     graph.get_tile_mapping(t)
     per_ipu = graph.target.tiles_per_ipu
     new_tiles = graph.top_level.tiles.copy()

@@ -291,3 +291,14 @@ def test_an_index_that_is_a_float_is_refused_and_leaves_the_engine_usable():
 def test_a_conversion_of_halves_that_would_lose_some_is_refused(halves, floats, count):
     with pytest.raises(pc.PoplarTypeError, match="copy_device_half_to_float"):
         pc.copy_device_half_to_float(new_graph().target, halves, floats, count)
+
+
+@pytest.mark.parametrize("context", ["forward", pc.DebugContext("forward")])
+def test_a_sequence_may_be_given_only_its_debug_context(context):
+    assert Sequence(context).is_empty()
+
+
+def test_a_stage_counted_on_the_device_is_told_of_the_replicas():
+    target = pc.Target.create_ipu_target(4)
+    with pytest.raises(pc.InvalidTileMapping, match=r"this graph's 2944; .* 2 replicas.* graph\.target"):
+        pc.Graph(target, 2).create_virtual_graph(target.num_tiles // 2, target.num_tiles)

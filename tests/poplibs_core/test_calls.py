@@ -191,7 +191,7 @@ def test_a_refused_call_names_its_cause_and_adds_no_step():
         "weights_grad is a result": lambda: popnn.lstm.lstm_bwd_with_wu(*backward, None),
         "must be an LstmState": lambda: popnn.lstm.lstm_fwd(graph, params, None, sequence, weights, [], prog),
         "LstmParams": lambda: popnn.lstm.create_input(graph, None),
-        r"count is \[-1\]": lambda: poplin.linspace(graph, FLOAT, 0, 1, -1),
+        "count is -1": lambda: poplin.linspace(graph, FLOAT, 0, 1, -1),
         r"no element \[2, 0\]": lambda: poputil.flatten_index([2, 3], [2, 0]),
         "no element 6": lambda: poputil.unflatten_index([2, 3], 6),
     }

@@ -58,5 +58,5 @@ def test_popnns_top_k_hands_back_the_columns():
     bench, columns = Bench(), []
     values = bench.call(popnn.top_k, bench.put([[1.0, 9, 4]]), columns, 2, True)
     assert [t.tolist() for t in bench.read(values, columns[0])] == [[[9, 4]], [[1, 2]]]
-    with pytest.raises(poputil.PoplibsError, match=r"params.k is \[4\].* below 4"):
+    with pytest.raises(poputil.PoplibsError, match=r"params.k is 4.* below 4"):
         bench.call(popnn.top_k, bench.put([[1.0, 9, 4]]), columns, 4, True)

@@ -65,6 +65,8 @@ def test_copies_on_another_ipu_or_graph_keep_their_tile_numbers():
     graph.set_tile_mapping(x, [[], [(0, 3)], [], [(3, 6)]])
     copy = poputil.copy_to_ipu(graph, x, prog, 1)
     assert used(graph.get_tile_mapping(copy)) == [9, 11]
+    with pytest.raises(poputil.PoplibsError, match=r"dst_ipu is 2; it must be .* below 2"):
+        poputil.copy_to_ipu(graph, x, prog, 2)
     clone = poputil.clone_to_graph(graph.create_virtual_graph(1, 5), graph.create_virtual_graph(4, 8), x)
     assert used(graph.get_tile_mapping(clone)) == [4, 6]
     assert [poputil.dim_is_split_over_tiles(graph, x, d) for d in (0, 1)] == [True, False]
