@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from gcl.analysis.explanation import asked_method, changes_of, headline
 from gcl.analysis.sweeps import series_of, sizes_between
 from gcl.calls.call import Call
-from gcl.calls.options import MethodLike, method_from
+from gcl.calls.options import MethodLike, is_schedule_path, method_from
 from gcl.collectives.declarations import Collective, collective_named
 from gcl.collectives.operators import CollectiveOperator
 from gcl.groups.comm_group import CommGroup
@@ -63,11 +63,14 @@ class Comparison(Displayed):
 
     @cached_property
     def leaders(self) -> tuple[str, ...]:
-        """The quickest at each size. In a tie, the one that led before stays, or else the first listed."""
+        """The quickest at each size. In a tie, the one that led before stays, or else the first listed.
+
+        `auto` and `fastest` give way to a method that ties with them and is listed first.
+        """
         leaders: list[str] = []
         for column in range(len(self.sizes)):
             tied = self._quickest(self.timings, column)
-            stays = leaders and leaders[-1] in tied and leaders[-1] not in _CHOOSERS
+            stays = leaders and leaders[-1] in tied and (leaders[-1] not in _CHOOSERS or tied[0] in _CHOOSERS)
             leaders.append(leaders[-1] if stays else tied[0])
         return tuple(leaders)
 
@@ -263,7 +266,7 @@ def compare_calls(
     contenders: Sequence[Contender], sizes: Sequence[int], name_systems: bool = False
 ) -> Comparison:
     """`compare`, for calls that are already made."""
-    timings: dict[str, tuple[Timing, ...]] = {}
+    timed: list[tuple[MethodLike, tuple[Timing, ...]]] = []
     left_out = {}
     for call, method, optional in contenders:
         try:
@@ -274,11 +277,25 @@ def compare_calls(
             left_out[str(method)] = str(error)
             continue
         announce(row[-1])
-        name = call.system.name if method is None else _label(method, row[0])
+        timed.append((method, row))
+    return Comparison(contenders[0].call.collective, tuple(sizes), _named(timed, name_systems), left_out)
+
+
+def _named(
+    timed: Sequence[tuple[MethodLike, tuple[Timing, ...]]], name_systems: bool
+) -> dict[str, tuple[Timing, ...]]:
+    """Each contender's timings, under a name of its own."""
+    in_files = {str(method): _label(method, row[0]) for method, row in timed if is_schedule_path(method)}
+    timings: dict[str, tuple[Timing, ...]] = {}
+    for method, row in timed:
+        system = row[0].call.system.name
+        name = system if method is None else _label(method, row[0])
+        if is_schedule_path(method) and list(in_files.values()).count(name) > 1:
+            name = str(method)  # All the schedules that were searched for at one size have one name.
         if name_systems and method is not None:
-            name = f"{call.system.name} {name}"
+            name = f"{system} {name}"
         timings[f"{name} ({len(timings) + 1})" if name in timings else name] = row
-    return Comparison(contenders[0].call.collective, tuple(sizes), timings, left_out)
+    return timings
 
 
 def _label(method: MethodLike, timing: Timing) -> str:

@@ -77,3 +77,18 @@ def test_shards_are_rounded_down_to_16_bytes(collective):
 def test_a_method_that_is_slow_to_plan_is_compared_only_when_named():
     assert "too slow" in gcl.compare("all_reduce", "1KiB", "pod128").left_out["two_shot"]
     assert "two_shot" in gcl.compare("all_reduce", "1KiB", "pod128", ["two_shot"]).timings
+
+
+def test_a_tie_between_auto_and_fastest_is_no_crossover():
+    comparison = gcl.compare("all_reduce", ["64KiB", "1GiB"], topology.ring(6), ["auto", "fastest"])
+    auto, fastest = ([each.seconds for each in row] for row in comparison.timings.values())
+    assert fastest[0] < auto[0] and fastest[1] == pytest.approx(auto[1], rel=1e-9)
+    assert comparison.leaders == ("fastest", "fastest") and not comparison.crossovers
+
+
+def test_schedules_of_one_name_are_told_apart_by_their_files(tmp_path):
+    files = [str(tmp_path / name) for name in ("before.json", "after.json")]
+    for file in files:
+        gcl.save_schedule(gcl.predict("broadcast", "1MiB", "pod4", method="direct").plan.group_schedule, file)
+    assert list(gcl.compare("broadcast", "1MiB", "pod4", ["auto", *files]).timings) == ["auto", *files]
+    assert list(gcl.compare("broadcast", "1MiB", "pod4", files[0]).timings) == ["direct"]
