@@ -1,6 +1,7 @@
 """`gclsim synthesize`."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,24 +83,30 @@ def synthesize(
                 say(f"writing {output}")
                 gcl.save_schedule(schedule, output)
                 files.append(output)
+        saved = timing
+        if output and output.suffix.lower() == ".xml" and schedule.pins_routes:
+            unpinned = replace(schedule, flows=tuple(replace(flow, via=None) for flow in schedule.flows))
+            saved = gcl.predict(collective, size, system, method=unpinned, **keywords)
     for warning in caught:
         click.echo(f"gclsim: warning: {warning.message}", err=True)
     if as_json:
         beside = {"lower_bound": bound.seconds, "auto_seconds": auto.seconds, "auto_method": auto.method}
+        if output:
+            beside["saved_seconds"] = saved.seconds
         print_json(headline(timing) | {"chunks": schedule.chunks} | beside | {"files": files})
     else:
-        print_text(_summary(timing, auto, bound), listing(files))
+        print_text(_summary(timing, saved, auto, bound), listing(files))
 
 
-def _summary(timing: gcl.Timing, auto: gcl.Timing, bound: gcl.Bound) -> Table:
+def _summary(timing: gcl.Timing, saved: gcl.Timing, auto: gcl.Timing, bound: gcl.Bound) -> Table:
     def row(name: str, seconds: float, how: str) -> tuple[str, str, str, str]:
         return name, format_seconds(seconds), f"{seconds / bound.seconds:.3f}" if bound.seconds else "-", how
 
     shape = f"{counted(timing.plan.chunks, 'chunk')} in {counted(timing.steps, 'step')}"
-    rows = [
-        row("found", timing.seconds, f"{timing.method}: {shape}"),
-        row("auto", auto.seconds, auto.method),
-        row("lower bound", bound.seconds, bound.cut),
-    ]
+    rows = [row("found", timing.seconds, f"{timing.method}: {shape}")]
+    if saved is not timing:
+        rows.append(row("as saved", saved.seconds, "the system's own routes, since XML cannot pin any"))
+    limit = "the latency to the furthest rank" if bound.latency > bound.bandwidth else bound.cut
+    rows += [row("auto", auto.seconds, auto.method), row("lower bound", bound.seconds, limit)]
     title = f"{title_of(timing)} ({timing.call.groups})"
     return Table(("schedule", "time", "over the bound", "by"), rows, title)

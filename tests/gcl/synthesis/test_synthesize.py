@@ -222,6 +222,29 @@ def test_the_command_saves_what_it_found(tmp_path, capsys):
     )
 
 
+def printed_by_the_command(capsys, *arguments):
+    with pytest.raises(SystemExit, match="0"):
+        main(["synthesize", "all-gather", *map(str, arguments)])
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "loses_routes"), [("found.json", False), ("found.XML", True)])
+def test_the_command_gives_the_time_of_the_file_that_it_wrote(tmp_path, capsys, name, loses_routes):
+    system, path = tmp_path / "triangle.toml", tmp_path / name
+    # The usual routes go round the slow link, so only a pinned transfer uses it.
+    topology.save(system_of(nx.Graph([(0, 1, {"bandwidth": 15e9}), (0, 2), (2, 1)])), system)
+    assert ("as saved" in printed_by_the_command(capsys, "--system", system, "-o", path)) == loses_routes
+    answer = json.loads(printed_by_the_command(capsys, "--system", system, "-o", path, "--json"))
+    loaded = gcl.predict("all_gather", "256MiB", system, method=path)
+    assert answer["saved_seconds"] == pytest.approx(loaded.seconds, rel=1e-3)
+    assert (answer["saved_seconds"] > 1.1 * answer["seconds"]) == loses_routes
+
+
+@pytest.mark.parametrize(("size", "limit"), [("64", "the latency"), ("16MiB", "the links")])
+def test_the_command_says_what_sets_the_bound(capsys, size, limit):
+    assert limit in printed_by_the_command(capsys, "--system", "pod4", "--size", size).splitlines()[-1]
+
+
 def test_a_small_message_takes_the_way_of_least_latency():
     system = system_of(nx.Graph([(0, 1, {"bandwidth": 15e9}), (0, 2), (2, 1)]))
     timing = gcl.predict("all_to_all", 12, system, ranks=[2, 0, 1], method="fastest")
