@@ -17,6 +17,7 @@ __all__ = [
     "Hints",
     "UnusableTableError",
     "element_bytes",
+    "gpu_model",
     "identify",
     "preset_with_its_gpus",
     "spread",
@@ -82,10 +83,17 @@ def spread(table: PrintedTable, ranks: int) -> tuple[int | None, int]:
     return max(hosts.values()), len({each.group for each in table.ranks.values() if each.host == first_host})
 
 
+def gpu_model(table: PrintedTable) -> str:
+    """The model of the first GPU listed, such as "H100" or "MI300X". Empty if the table shows none."""
+    listed = next((each.gpu for each in table.ranks.values()), "")
+    without_bus = re.sub(r"\[[^][]*\]", " ", listed)
+    model = re.search(r"\b[A-Z]{1,2}\d{1,4}[A-Z]?\b", without_bus.upper())
+    return model[0] if model else ""
+
+
 def preset_with_its_gpus(table: PrintedTable) -> str | None:
     """The preset whose GPUs are of the same generation as those listed, if any is."""
-    gpu = next((each.gpu for each in table.ranks.values()), "")
-    return next((preset for names, preset in _PRESETS.items() if re.search(names, gpu, re.IGNORECASE)), None)
+    return next((preset for names, preset in _PRESETS.items() if re.search(names, gpu_model(table))), None)
 
 
 def _first_group(table: PrintedTable) -> list[str]:

@@ -15,6 +15,7 @@ from gcl.calibration.identify import (
     Hints,
     UnusableTableError,
     element_bytes,
+    gpu_model,
     identify,
     preset_with_its_gpus,
     spread,
@@ -79,6 +80,7 @@ def read_logs(paths: Sequence[LogPath], hints: Hints) -> tuple[list[Measurement]
     for path in paths:
         with blaming(path):
             tables += _identified(path, hints, notes)
+    notes += _mixed_gpus(tables)
     widest = max((each.per_node * each.groups for each in tables if each.per_node), default=None)
     width = hints.devices_per_node or widest
     alike: dict[MeasuredRun, list[_Identified]] = {}
@@ -89,9 +91,23 @@ def read_logs(paths: Sequence[LogPath], hints: Hints) -> tuple[list[Measurement]
                 f"{each.log} does not list its nodes, so each is taken to have {per_node} of its ranks; "
                 "--devices-per-node says otherwise"
             )
+        if each.per_node and per_node < each.per_node:
+            notes.append(
+                f"{each.log} lists {each.per_node} ranks on one host, but by --devices-per-node "
+                f"they are taken to be on nodes of {per_node}"
+            )
         groups = min(each.groups, (width or 1) // per_node)
         alike.setdefault(MeasuredRun(each.test, each.ranks, per_node, groups), []).append(each)
     return [_merged(run, repeats) for run, repeats in alike.items()], list(dict.fromkeys(notes))
+
+
+def _mixed_gpus(tables: list[_Identified]) -> list[str]:
+    """A note, if the logs seem to be of more than one machine."""
+    logs_by_gpu = {model: each.log for each in tables if (model := gpu_model(each.table))}
+    if len(logs_by_gpu) < 2:
+        return []
+    listed = ", ".join(f"{gpu} in {log}" for gpu, log in logs_by_gpu.items())
+    return [f"the logs list different GPUs ({listed}), but are fitted as one cluster"]
 
 
 def _identified(path: LogPath, hints: Hints, notes: list[str]) -> Iterator[_Identified]:
@@ -124,7 +140,10 @@ def _tables_in(path: LogPath) -> list[PrintedTable]:
     if '"out_of_place"' in text and not _JSON_START.match(text):
         raise InputError("it holds nccl-tests' JSON after other text; keep only the JSON")
     if "\0" in text:
-        raise InputError("not an nccl-tests log in UTF-8; if it is in UTF-16, save it again as UTF-8")
+        raise InputError(
+            "not an nccl-tests log in UTF-8; if it is compressed, unpack it, "
+            "and if it is in UTF-16, save it again as UTF-8"
+        )
     raise InputError(
         "not an nccl-tests log: no row has a size above 0, a count, a type, a time, algbw and busbw"
     )

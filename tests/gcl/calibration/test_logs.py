@@ -85,6 +85,19 @@ def test_a_run_that_failed_validation_is_named(read, text):
     assert "job.log: its all-reduce FAILED validation" in read(text)[1][0]
 
 
+def test_logs_of_different_gpus_are_named(saved):
+    logs = [saved(CLEAN.replace("GPU", f"NVIDIA {gpu}"), f"{gpu}.log") for gpu in ("A100", "H100")]
+    (note,) = read_logs(logs, Hints())[1]
+    assert "different GPUs (A100 in A100.log, H100 in H100.log)" in note
+    assert not read_logs(logs[:1] * 2, Hints())[1]
+
+
+def test_nodes_smaller_than_a_log_lists_are_noted(read):
+    found = read(CLEAN, devices_per_node=2)
+    assert runs_of(found) == [("all_reduce", 8, 2, 1)] and "lists 4 ranks on one host" in found[1][0]
+    assert not read(CLEAN, devices_per_node=8)[1]
+
+
 def test_older_logs_leave_out_the_operator_or_the_root(read):
     for test, gone in [("broadcast", "none"), ("all_gather", "none      -1")]:
         text = text_log(test=test)
@@ -139,7 +152,7 @@ def test_logs_as_people_save_them(read, change):
     [
         ("", "not an nccl-tests log"),
         ("size,time\n8,18.7\n16,18.9\n", "not an nccl-tests log"),
-        (CLEAN.encode("utf-16-le").decode(), "UTF-16"),
+        (CLEAN.encode("utf-16-le").decode(), "compressed.* UTF-16"),
         (json_log()[:900], "cut short or damaged"),
         ("```json\n" + json_log(), "JSON after other text"),
         ('{"version": 1}', "missing required field 'results'"),
