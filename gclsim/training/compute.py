@@ -6,6 +6,7 @@ import numpy as np
 
 from gclsim.training.job import TrainingJob
 from gclsim.training.kernels import ElementPass, Kernel, MatrixProduct, MeasuredTime
+from gclsim.workloads.roofline import Roofline
 from gclsim_core.units import ceil_div
 from topology import System
 
@@ -27,13 +28,13 @@ def kernel_seconds(job: TrainingJob, kernel: Kernel) -> float:
 
 def _on_gpu(job: TrainingJob, kernel: MatrixProduct | ElementPass) -> float:
     rates = job.rates
-    seconds_an_item = job.item_bytes / (job.system.device.memory_rate * rates.memory_efficiency)
+    memory_rate = job.system.device.memory_rate * rates.memory_efficiency
     if isinstance(kernel, ElementPass):
-        return rates.kernel_seconds + kernel.elements * kernel.tensors * seconds_an_item
+        return rates.kernel_seconds + kernel.elements * kernel.tensors * (job.item_bytes / memory_rate)
     m, k, n, groups, fused = kernel
     items = 0 if fused else groups * (m * k + k * n + m * n)
-    arithmetic = kernel.flops / (job.peak_flops * rates.product_efficiency)
-    return rates.kernel_seconds + max(arithmetic, items * seconds_an_item)
+    work = Roofline(kernel.flops, items * job.item_bytes, job.item_bytes)
+    return rates.kernel_seconds + work.seconds_at(job.peak_flops * rates.product_efficiency, memory_rate)
 
 
 def _on_ipu(job: TrainingJob, kernel: MatrixProduct | ElementPass) -> float:

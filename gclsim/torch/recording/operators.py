@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils.flop_counter import flop_registry
 
-from gclsim.torch.recording.record import OperatorWork
+from gclsim.workloads.roofline import Roofline
 
 __all__ = ["Traits", "kernel_of", "tensors_among", "traits_of", "written_by"]
 
@@ -98,7 +98,7 @@ def written_by(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return [args[position] if position < len(args) else kwargs.get(name) for position, name in traits.written]
 
 
-def kernel_of(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> OperatorWork:
+def kernel_of(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Roofline:
     read = tensors_among(args if traits.reads_first else args[1:])
     written = tensors_among(written_by(traits, args, kwargs) if traits.written else [result])
     bytes_read = [_bytes_of(tensor) for tensor in read]
@@ -106,9 +106,9 @@ def kernel_of(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any], res
     if traits.selects:
         bytes_read[0] = min(bytes_read[0], bytes_written)
     if traits.formula is None:
-        return OperatorWork(0, sum(bytes_read) + bytes_written, 0)
+        return Roofline(0, sum(bytes_read) + bytes_written)
     operations = traits.formula(*args, **kwargs, out_val=result)
-    return OperatorWork(operations, sum(bytes_read) + bytes_written, read[0].element_size())
+    return Roofline(operations, sum(bytes_read) + bytes_written, read[0].element_size())
 
 
 def _bytes_of(tensor: Tensor) -> int:

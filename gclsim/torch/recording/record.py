@@ -7,6 +7,7 @@ do the same thing in different groups have equal steps.
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gclsim.workloads.roofline import Roofline
 from gclsim_core.timeline.operations import OperationKind
 from topology import System
 
@@ -14,7 +15,6 @@ __all__ = [
     "OPTIMIZER_STEP",
     "CallSpec",
     "KernelBatch",
-    "OperatorWork",
     "RecordedGroup",
     "RecordedStep",
     "TorchRecord",
@@ -24,34 +24,18 @@ OPTIMIZER_STEP = "optimizer step"
 """The name of the compute that ends each training step."""
 
 
-class OperatorWork(NamedTuple):
-    """The work of one PyTorch operator."""
-
-    operations: int
-    """Of matrix products, convolutions and attention. A multiply-add is two."""
-    nbytes: int
-    """Read and written."""
-    item_bytes: int
-    """Of the operands, which decides the peak rate."""
-
-
 @dataclass(frozen=True, slots=True)
 class KernelBatch:
-    """Kernels that run one after another, each as long as its arithmetic or its bytes take."""
+    """Kernels that run one after another, each with the number of times that it runs."""
 
-    counts: tuple[tuple[OperatorWork, int], ...]
+    counts: tuple[tuple[Roofline, int], ...]
 
     @property
     def operations(self) -> int:
         return sum(kernel.operations * count for kernel, count in self.counts)
 
     def seconds_on(self, system: System) -> float:
-        device = system.device
-        peaks = {1: device.fp8_flops, 2: device.half_flops}
-        return sum(
-            count * max(operations / peaks.get(item_bytes, device.float_flops), nbytes / device.memory_rate)
-            for (operations, nbytes, item_bytes), count in self.counts
-        )
+        return sum(count * kernel.seconds_on(system) for kernel, count in self.counts)
 
 
 class CallSpec(NamedTuple):

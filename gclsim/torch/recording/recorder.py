@@ -12,14 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from gclsim.torch.backend.calls import CallSettings, GroupCall, elements_of, tensors_in
 from gclsim.torch.backend.operands import is_fp8, operator_for
-from gclsim.torch.recording.record import (
-    CallSpec,
-    KernelBatch,
-    OperatorWork,
-    RecordedGroup,
-    RecordedStep,
-    TorchRecord,
-)
+from gclsim.torch.recording.record import CallSpec, KernelBatch, RecordedGroup, RecordedStep, TorchRecord
+from gclsim.workloads.roofline import Roofline
 from gclsim_core.timeline.operations import COLLECTIVE, COMPUTE, MAIN_STREAM, TRANSFER, WAIT
 
 __all__ = ["StreamRecorder", "StreamState"]
@@ -33,7 +27,7 @@ class StreamState:
     name: str
     last: tuple[int, ...] = ()
     """The step that the stream's next one follows, if any."""
-    kernels: Counter[OperatorWork] = field(default_factory=Counter)
+    kernels: Counter[Roofline] = field(default_factory=Counter)
     """The operators that have run since that step. Together they become the next one."""
     phase: str = ""
 
@@ -77,7 +71,7 @@ class StreamRecorder:
     def describe_group(self, group: int, description: str) -> None:
         self._groups[group] = self._groups[group]._replace(description=description)
 
-    def compute(self, kernel: OperatorWork, phase: str) -> None:
+    def compute(self, kernel: Roofline, phase: str) -> None:
         stream = self.stream
         if phase != stream.phase:
             self.flush(stream)
