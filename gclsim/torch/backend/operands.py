@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from gclsim.torch.backend.calls import Operand, elements_of, tensors_in
 from replicas.comm.tensors import as_arrays
@@ -49,6 +50,10 @@ def integer_mean(total: np.ndarray, count: int) -> np.ndarray:
 
 def array_view(tensor: Tensor) -> np.ndarray:
     """An array in the tensor's own memory. A complex number becomes a pair of reals."""
+    if tensor.is_cpu and tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg()):
+        # numpy() fixes a storage's size for ever, and FSDP frees weights by resizing theirs.
+        # This alias has a storage of its own in the same memory. It would lose a pending change of sign.
+        tensor = torch.from_dlpack(to_dlpack(tensor))
     return as_arrays(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
 
 

@@ -15,7 +15,7 @@ from gclsim import workloads
 
 SCRIPTS = Path(__file__).with_name("scripts")
 FORMS = re.findall(r"^def (\w+)\(\):", (SCRIPTS / "collectives.py").read_text(), re.M)
-WAYS = ["ddp", "fsdp", "tensor_parallel", "fsdp_and_tensor_parallel", "pipeline", "experts", "gpt2"]
+WAYS = ["ddp", "fsdp", "fsdp1", "tensor_parallel", "fsdp_and_tensor_parallel", "pipeline", "experts", "gpt2"]
 
 
 def under_torchrun(*arguments, **variables):

@@ -14,7 +14,7 @@ LLAMA = Path(__file__).parents[3] / "examples" / "torch_llama.py"
 @pytest.mark.parametrize(
     ("ways", "processes"),
     [
-        (["ddp", "fsdp", "tensor_parallel", "fsdp_and_tensor_parallel"], (0,)),
+        (["ddp", "fsdp", "fsdp1", "tensor_parallel", "fsdp_and_tensor_parallel"], (0,)),
         (["pipeline"], (0, 2)),
         (["experts"], (0, 1, 2, 3)),
     ],

@@ -2,12 +2,13 @@
 
 import json
 import sys
+from functools import partial
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
@@ -63,6 +64,11 @@ def ddp():
 
 def fsdp():
     return regress(shard_blocks(blocks(), init_device_mesh("cpu", (size,))), rank)
+
+
+def fsdp1():
+    wrap = partial(FullyShardedDataParallel, device_id=torch.device("cpu"))
+    return regress(wrap(nn.Sequential(*map(wrap, blocks()))), rank)
 
 
 def tensor_parallel():
