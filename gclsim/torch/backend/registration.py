@@ -1,6 +1,7 @@
 """Making "gcl" known to torch.distributed, and making its groups."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,6 +75,9 @@ def _new_group(options: Any, backend_options: object) -> GclProcessGroup:
 
 
 def _join(options: Any) -> Mover:
+    # A script that logs its own progress at INFO has not asked for a line on each collective.
+    if not (log := logging.getLogger("gcl")).level:
+        log.setLevel(logging.WARNING)
     setup, size = THIS_PROCESS, options.group_size
     if setup.size not in (None, size):
         raise InputError(f"the script asks for a world of {size}, and {setup.size} ranks were started")

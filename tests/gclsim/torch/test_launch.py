@@ -174,3 +174,15 @@ def test_ranks_are_spread_over_the_nodes_of_a_ray_cluster(script, tmp_path):
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     assert sorted(line for line in printed if line.startswith("node")) == ["node 0 6"] * 2 + ["node 1 6"] * 2
+
+
+def test_a_scripts_log_has_our_lines_only_if_they_are_asked_for(launch, script, monkeypatch):
+    path = script("""
+        import logging, sys
+        logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
+        dist.all_reduce(torch.ones(8))
+        logging.info("summed")
+    """)
+    assert launch(path, ranks=2)[1] == ["summed"] * 2
+    monkeypatch.setenv("GCL_LOG_LEVEL", "INFO")
+    assert any(line.startswith("all-reduce of 32 bytes") for line in launch(path, ranks=2)[1])
