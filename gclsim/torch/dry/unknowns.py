@@ -1,4 +1,4 @@
-"""What a script gets when it reads, prints or saves a value that a dry run does not have."""
+"""What a script gets when it reads or prints a value that a dry run does not have."""
 
 import math
 import os
@@ -6,8 +6,6 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from torch import Tensor
 
 from gclsim.torch.dry.marks import is_hollow
 
-__all__ = ["UnknownValues", "ValueNeeded"]
+__all__ = ["UnknownValues", "ValueNeeded", "user_line"]
 
 _LIBRARIES = (
     "<",
@@ -33,7 +31,7 @@ class ValueNeeded(BaseException):
 
     @classmethod
     def at(cls, what: str, advice: str = "", frames: traceback.StackSummary | None = None) -> "ValueNeeded":
-        place, code = _user_line(frames)
+        place, code = user_line(frames)
         return cls(
             f"{what} at {place} depends on values, and a dry run has none:\n    {code}\n"
             f"Run it without --dry{advice}."
@@ -53,7 +51,7 @@ class ValueNeeded(BaseException):
 class UnknownValues:
     """Answers a script that reads a hollow tensor, and adds a note on the answer to the run's summary.
 
-    Making one changes `Tensor`, and the functions that write checkpoints, for the rest of the process.
+    Making one changes `Tensor` for the rest of the process.
     """
 
     def __init__(self, notes: dict[str, None], assume: bool | None) -> None:
@@ -63,7 +61,6 @@ class UnknownValues:
         self._in_item = self._was_unknown = False
         self._number = _unknown_number(self)
         self._replace_readers()
-        self._replace_writers()
 
     def scalar(self, dtype: torch.dtype) -> float | bool:
         """The one element of a hollow tensor, for PyTorch's own code."""
@@ -84,31 +81,12 @@ class UnknownValues:
                 "the control flow", ", or say how such tests come out with --assume true or false"
             )
         self._notes[
-            f"The control flow at {_user_line()[0]} depends on values. Its test was {self._assume}."
+            f"The control flow at {user_line()[0]} depends on values. Its test was {self._assume}."
         ] = None
         return self._assume
 
     def _note_nan(self) -> None:
-        self._notes[f"The values read at {_user_line()[0]} were NaN. Any test of them went unseen."] = None
-
-    def _skip_writing(self, *_: Any, **__: Any) -> None:
-        self._notes[f"The checkpoint at {_user_line()[0]} was not written."] = None
-
-    def _replace_writers(self) -> None:
-        """Skip every checkpoint, so that a dry run cannot write hollow tensors over a real one."""
-        save = torch.save
-
-        def save_unless_to_a_path(value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
-            if isinstance(file, str | os.PathLike):
-                self._skip_writing()
-            else:  # Pickling a tensor comes here too.
-                save(value, file, *args, **kwargs)
-
-        torch.save = save_unless_to_a_path  # type: ignore[assignment]
-        saver = import_module("torch.distributed.checkpoint.state_dict_saver")
-        vars(saver)["_save_state_dict"] = self._skip_writing
-        if find_spec("safetensors"):
-            vars(import_module("safetensors.torch"))["serialize_file"] = self._skip_writing
+        self._notes[f"The values read at {user_line()[0]} were NaN. Any test of them went unseen."] = None
 
     def _replace_readers(self) -> None:
         """Replace the methods that read a tensor's memory directly, or turn it into a Python number."""
@@ -176,7 +154,7 @@ def _unknown_number(values: UnknownValues) -> float:
     return type(_UNKNOWN, (float,), methods)("nan")
 
 
-def _user_line(frames: traceback.StackSummary | None = None) -> tuple[str, str]:
+def user_line(frames: traceback.StackSummary | None = None) -> tuple[str, str]:
     """The innermost line that is not a library's, and its code."""
     frames = frames or traceback.extract_stack()
     own = [

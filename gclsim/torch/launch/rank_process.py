@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 from gclsim.torch.backend.calls import CallSettings
 from gclsim.torch.backend.registration import THIS_PROCESS, replace_every_backend
+from gclsim.torch.dry.checkpoints import SkippedCheckpoints
 from gclsim.torch.dry.hollow import HollowExecutor
 from gclsim.torch.dry.moving import DryMover
 from gclsim.torch.dry.unknowns import UnknownValues, ValueNeeded
@@ -85,13 +86,14 @@ def rank_main(spec: RankSpec, driver: Connection, stdout: Connection, stderr: Co
     execute: Executor = _run_if_it_fits
     if job.dry:
         execute = HollowExecutor(UnknownValues(recorder.notes, job.assume))
+        SkippedCheckpoints(recorder.notes)
         world = tuple(range(job.size))
         THIS_PROCESS.mover = DryMover(spec.rank, world, _DriverExchange(driver), job.all_run)
     try:
         with OperatorWatcher(recorder, execute, job.steps):
             _run_to_the_end(job)
     except BaseException as error:
-        driver.send(("failed", _failure_of(error, spec.rank)))
+        driver.send(("failed", _failure_of(error, spec.rank, job.dry)))
         signal.pause()  # Until the driver ends them all. If this one left first, the others would blame it.
     driver.send(("finished", recorder.record()))
 
@@ -148,7 +150,7 @@ def _run_if_it_fits(operator: Any, traits: Traits, tensors: list[Any], args: Any
     return operator(*args, **kwargs)
 
 
-def _failure_of(error: BaseException, rank: int) -> RankFailure:
+def _failure_of(error: BaseException, rank: int, dry: bool) -> RankFailure:
     if needed := ValueNeeded.behind(error):
         return RankFailure(f"on rank {rank}, {needed}")
     if isinstance(error, SystemExit):
@@ -160,6 +162,8 @@ def _failure_of(error: BaseException, rank: int) -> RankFailure:
     while report.stack and report.stack[0].filename.startswith(ours):
         del report.stack[0]
     text = "".join(report.format()).rstrip()
+    if dry and FileNotFoundError.__name__ in text:  # PyTorch's checkpoints wrap it in an error of their own.
+        text += "\nA dry run writes no checkpoints. If that file is one, end the run sooner with --steps."
     headline = f"rank {rank} failed" + (f": {error}" if isinstance(error, GclSimError) else ":")
     return RankFailure(f"{headline}\n{text}", isinstance(error, ReplicaError))
 

@@ -112,6 +112,33 @@ def test_checkpoints_are_left_as_they_were(launch, script, tmp_path):
     assert sum("was not written" in note for note in run.workload.notes) == 3
 
 
+def test_an_unwritten_checkpoint_can_be_renamed_copied_loaded_and_removed(launch, script, tmp_path):
+    for name in ("last.pt", "best.pt"):
+        (tmp_path / name).write_text(name)
+    source = f"""
+        import pathlib, shutil, torch.distributed.checkpoint as checkpoint
+        os.chdir("{tmp_path}")
+        torch.save({{"weight": torch.randn(4096), "epoch": 3}}, f="last.tmp")
+        os.replace("last.tmp", "last.pt")
+        shutil.copy("./last.pt", "best.pt")
+        pathlib.Path("last.pt").unlink()
+        checkpoint.save({{"weight": torch.randn(4096)}}, checkpoint_id="shards.tmp")
+        shutil.move("shards.tmp", "shards")
+        print(torch.load("best.pt", map_location="cpu"))
+        pathlib.Path("log.tmp").write_text("its own")
+        os.rename("log.tmp", "log")
+    """
+    assert launch(script(source), dry=True)[1] == ["{'weight': tensor(..., size=(4096,)), 'epoch': 3}"]
+    files = {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != "train.py"}
+    assert files == {"last.pt": "last.pt", "best.pt": "best.pt", "log": "its own"}
+
+
+def test_any_other_use_of_an_unwritten_checkpoint_is_explained(launch, script, tmp_path):
+    source = f"torch.save(1, '{tmp_path}/last.pt')\nos.path.getsize('{tmp_path}/last.pt')"
+    with pytest.raises(ScriptError, match=r"last.pt'\nA dry run writes no checkpoints"):
+        launch(script(source), dry=True)
+
+
 def test_a_deadlock_is_reported(launch, script):
     with pytest.raises(ScriptError, match="deadlock: ranks 0-1"):
         launch(script("dist.recv(torch.empty(1), 1 - rank)"), ranks=2, dry=True)
