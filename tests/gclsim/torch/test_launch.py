@@ -186,3 +186,9 @@ def test_a_scripts_log_has_our_lines_only_if_they_are_asked_for(launch, script, 
     assert launch(path, ranks=2)[1] == ["summed"] * 2
     monkeypatch.setenv("GCL_LOG_LEVEL", "INFO")
     assert any(line.startswith("all-reduce of 32 bytes") for line in launch(path, ranks=2)[1])
+
+
+def test_a_script_that_spawns_its_own_ranks_is_told_what_to_change(launch, tmp_path):
+    (tmp_path / "spawns.py").write_text("import torch\ntorch.multiprocessing.spawn(print, nprocs=2)")
+    with pytest.raises(ScriptError, match=r"starts its own ranks .* call the ranks' function directly"):
+        launch(tmp_path / "spawns.py", ranks=2)
