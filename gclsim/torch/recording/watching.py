@@ -24,6 +24,7 @@ Executor = Callable[[OpOverload, Traits, list[Tensor], tuple[Any, ...], dict[str
 """Runs an operator. It is given the tensors among the arguments, and then the arguments."""
 
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
+_ITEM = torch.ops.aten._local_scalar_dense.default  # The host reads a number, and the device runs no kernel.
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 
@@ -77,7 +78,8 @@ class OperatorWatcher(TorchDispatchMode):
         result = self._execute(operator, traits, tensors, args, kwargs)
         if traits.touches_data and not self._loading:
             self._recorder.use(tensors)
-            self._recorder.compute(kernel_of(traits, args, kwargs, result), self._phase())
+            if operator is not _ITEM:
+                self._recorder.compute(kernel_of(traits, args, kwargs, result), self._phase())
         return result
 
     def _phase(self) -> str:

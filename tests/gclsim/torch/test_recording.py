@@ -98,3 +98,13 @@ def test_the_steps_add_up_to_the_whole_run(launch):
     assert len(steps) == 3
     totals = [whole.seconds, whole.compute.mean(), whole.exposed_communication.mean(), whole.idle.mean()]
     np.testing.assert_allclose(np.sum(steps, axis=0), totals, rtol=1e-6)
+
+
+def test_printing_the_loss_on_one_rank_leaves_no_rank_idle(launch, script):
+    source = """
+        loss = torch.randn(4096).sum()
+        if rank == 0:
+            print(loss.item())
+        dist.all_reduce(loss)
+    """
+    assert not workloads.simulate(launch(script(source))[0].workload, POD).idle.any()
