@@ -18,18 +18,50 @@ from gclsim_core.files import write_text
 __all__ = ["torchrun"]
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+_LAUNCHER_FLAGS = (
+    "--standalone",
+    "--master-",
+    "--rdzv-",
+    "--node-rank",
+    "--local-addr",
+    "--max-restarts",
+)
+"""How the flags start that tell PyTorch's torchrun how its machines meet, and what to do if one is lost."""
+
+
+class _TorchrunCommand(click.Command):
+    """It knows the flags of PyTorch's torchrun that it lacks, since command lines are copied from there."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            flag = error.option_name
+            if flag == "--nnodes":
+                ctx.fail(f"in place of {flag}, give a cluster's --nodes, or the whole job's --ranks.")
+            if flag.replace("_", "-").startswith(_LAUNCHER_FLAGS):
+                ctx.fail(f"leave out {flag}: gclsim starts all the ranks itself, and introduces them.")
+            raise
+
+
+@click.command(cls=_TorchrunCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("script", type=Source())
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--ranks",
     "--replicas",
-    "--nproc-per-node",
-    "--nproc_per_node",
     "ranks",
     type=click.IntRange(1),
     metavar="N",
     help="In the whole job. [default: one for each device]",
+)
+@click.option(
+    "--nproc-per-node",
+    "--nproc_per_node",
+    "ranks_per_node",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The same, but with --nodes it is for each node.",
 )
 @click.option("-m", "--module", is_flag=True, help="SCRIPT is a module's name, as for python -m.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Stop after so many optimiser steps.")
@@ -42,6 +74,7 @@ def torchrun(
     script: str,
     arguments: tuple[str, ...],
     ranks: int | None,
+    ranks_per_node: int | None,
     module: bool,
     steps: int | None,
     dry: bool,
@@ -63,29 +96,40 @@ def torchrun(
     """
     if find_spec("torch") is None:
         raise InputError('gclsim torchrun needs PyTorch: in a clone of gcl-sim, pip install ".[torch]"')
+    if ranks_per_node:
+        if ranks:
+            raise InputError("give --ranks or --nproc-per-node, not both")
+        ranks = ranks_per_node * (what_ifs.nodes or 1)
     system = what_ifs.system(system_name, devices=ranks)
     # Timing an empty workload refuses a bad --ranks or --compute-scale before the script runs.
     workloads.simulate(workloads.Workload(ranks or 1), system, compute_scale=compute_scale)
 
-    from gclsim.torch import optimizer_steps, run_script
+    from gclsim.torch import ScriptError, optimizer_steps, run_script
     from gclsim.torch.recording.steps import step_table
 
-    run = run_script(
-        script,
-        arguments,
-        system=system,
-        ranks=ranks,
-        method=method,
-        wire=wire,
-        steps=steps,
-        dry=dry,
-        all_ranks=all_ranks,
-        assume=assume,
-        module=module,
-        address=address,
-        stdout=sys.stderr if outputs.as_json else sys.stdout,
-        start_method="fork",
-    )
+    try:
+        run = run_script(
+            script,
+            arguments,
+            system=system,
+            ranks=ranks,
+            method=method,
+            wire=wire,
+            steps=steps,
+            dry=dry,
+            all_ranks=all_ranks,
+            assume=assume,
+            module=module,
+            address=address,
+            stdout=sys.stderr if outputs.as_json else sys.stdout,
+            start_method="fork",
+        )
+    except ScriptError as error:
+        given = {argument.partition("=")[0] for argument in arguments}
+        if misplaced := sorted(given & {"--system", "--dry"}):
+            hint = f"The script was given {' and '.join(misplaced)}. Options for gclsim go before {script}."
+            raise ScriptError(f"{error}\n{hint}") from None
+        raise
     with progress(f"timing {len(run.workload):,} operations") as say:
         simulation = workloads.simulate(run.workload, system, compute_scale=compute_scale)
         timed_steps = optimizer_steps(simulation)

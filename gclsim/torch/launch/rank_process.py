@@ -128,7 +128,7 @@ def _end_with_driver() -> None:
 
 
 def _refuse_own_ranks() -> None:
-    """A script that spawns its ranks would do so in each of ours, and they would wait for ever for a store."""
+    """A script that spawns its ranks would do so in each of ours, and they would never find a store."""
     start_processes = torch.multiprocessing.start_processes
 
     def start_unless_ranks(*arguments: Any, **keywords: Any) -> Any:
