@@ -55,6 +55,16 @@ def test_every_file_is_written(gclsim, tmp_path):
     assert gclsim("simulate out --json").json["seconds"] == answer["seconds"]
 
 
+def test_the_files_may_be_listed_as_a_shell_expands_them(gclsim):
+    assert gclsim("simulate job.0.et job.1.et job.2.et ./job.3.et").out == gclsim("simulate job").out != ""
+
+
+def test_a_cluster_that_is_too_small_is_given_the_nodes_that_it_needs(gclsim, tmp_path):
+    t.write(tmp_path, *[STEP] * 12)
+    assert gclsim("simulate job --system dgx-a100").err.endswith("dgx-a100 has 8; give --nodes 2\n")
+    assert gclsim("simulate job --system dgx-a100 --nodes 2 --json").json["ranks"] == 12
+
+
 def test_a_single_trace_stands_for_each_device(gclsim, tmp_path):
     (tmp_path / "one.et").write_bytes(t.content(STEP))
     assert gclsim("simulate one.et --system pod64 --json").json["ranks"] == 64
@@ -69,7 +79,10 @@ def test_a_single_trace_stands_for_each_device(gclsim, tmp_path):
         ("jab", "there is no jab"),
         ("job --chakra job", "--chakra would overwrite job.0.et"),
         ("job --trace job.2.et", "--trace would overwrite job.2.et"),
-        ("job --astra-system network.yml", "network.yml: not JSON"),
+        ("job --astra-system network.yml", "and --astra-system its system JSON"),
+        ("job --system system.json", "--system takes ASTRA-sim's network YAML"),
+        ("job --astra-system job.0.et", "job.0.et: not"),
+        ("job.0.et network.yml", "network.yml is not one of the traces job.RANK.et"),
         ("job --groups nowhere.json", "nowhere.json: cannot read it"),
         ("job --compute-scale nan", "scale on compute"),
     ],
