@@ -9,11 +9,13 @@ from typing import Annotated, Any
 import msgspec
 
 from gcl.calls.call import Call
-from gcl.communications import CollectiveCall
+from gcl.communications import CollectiveCall, unplaced
+from gcl.graph.ipu_collective import IpuCollective
 from gcl.methods.custom import CustomSchedule
 from gcl.methods.registry import parse_method
 from gclsim_core.errors import InputError
 from gclsim_core.schema import checked, read_versioned_json
+from gclsim_core.timeline.prices import Members
 
 __all__ = [
     "CALL",
@@ -74,6 +76,8 @@ class _SpeltCall(msgspec.Struct, omit_defaults=True):
     options: dict[str, str] = {}
     wire: str | None = None
     accumulator: str | None = None
+    shares: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
+    """Where the ranks are the IPUs of larger replicas, the part of the tensors on each IPU of one."""
 
 
 def spell_call(communication: CollectiveCall) -> str | None:
@@ -93,18 +97,25 @@ def spell_call(communication: CollectiveCall) -> str | None:
         options={name: value for name, _, value in options if name != "method"},
         wire=None if call.wire is None else str(call.wire),
         accumulator=None if call.accumulator is None else str(call.accumulator),
+        shares=communication.shares if isinstance(communication, IpuCollective) else (),
     )
     return msgspec.json.encode(spelt).decode()
 
 
-def call_from(collective: str, text: str, **placing: Any) -> Call:
-    """The keywords are those of `Call.of`. A trace cannot name a schedule's file to be read."""
+def call_from(collective: str, text: str, groups: Members, header: TraceHeader) -> CollectiveCall:
+    """The call that `spell_call` wrote. A trace cannot name a schedule's file to be read."""
     try:
         spelt = checked(json.loads(text), _SpeltCall)
     except (ValueError, RecursionError) as error:
         raise InputError(f"its {CALL} is damaged: {error}") from None
+    if spelt.shares:
+        _check_shares(spelt.shares, groups, header)
+        placing = unplaced(header.ranks // len(spelt.shares), len(spelt.shares))
+    else:
+        placing = unplaced(header.ranks, header.devices_per_rank)
     call = Call.of(
         collective,
+        ranks=range(len(groups[0])),
         op=spelt.op,
         root=spelt.root,
         method=None if spelt.method is None else parse_method(spelt.method),
@@ -114,5 +125,15 @@ def call_from(collective: str, text: str, **placing: Any) -> Call:
         **placing,
     )
     if spelt.counts is None:
-        return call.with_tensors(spelt.tensors)
-    return call.with_counts(spelt.counts, spelt.tensors[0][1])
+        call = call.with_tensors(spelt.tensors)
+    else:
+        call = call.with_counts(spelt.counts, spelt.tensors[0][1])
+    return IpuCollective(call, spelt.shares) if spelt.shares else CollectiveCall(call)
+
+
+def _check_shares(shares: tuple[float, ...], groups: Members, header: TraceHeader) -> None:
+    """The ranks must make whole replicas, and each group must be the same IPU of some of them."""
+    width = len(shares)
+    makes_replicas = header.devices_per_rank == 1 and header.ranks % width == 0
+    if not makes_replicas or any(len({rank % width for rank in group}) > 1 for group in groups):
+        raise InputError(f"its {CALL} is for replicas of {width} IPUs, and its ranks do not lie so")

@@ -132,16 +132,17 @@ class StepMaker:
         spelt = attributes.get(extensions.CALL)
         key = collective, nbytes, len(groups[0]), spelt, dimensions
         if key not in self._calls:
-            call = self._call(collective, nbytes, len(groups[0]), spelt)
-            if dimensions is None or len(groups) == 1:
-                self._calls[key] = CollectiveCall(call)
+            if spelt is None:
+                described = CollectiveCall(self._call(collective, nbytes, len(groups[0])))
             else:
-                self._calls[key] = CallAlongDimensions(call, dimensions)
+                described = extensions.call_from(collective, str(spelt), groups, self._header)
+            if dimensions is None or len(groups) == 1:
+                self._calls[key] = described
+            else:
+                self._calls[key] = CallAlongDimensions(described.call, dimensions)
         return self._calls[key], groups, name
 
-    def _call(self, collective: str, nbytes: int, members: int, spelt: Any) -> Call:
-        if spelt is not None:
-            return extensions.call_from(collective, str(spelt), ranks=range(members), **self._placing)
+    def _call(self, collective: str, nbytes: int, members: int) -> Call:
         call = Call.of(collective, ranks=range(members), **self._placing)
         return call.with_size(nbytes * members if collective_named(collective).gathers else nbytes)
 

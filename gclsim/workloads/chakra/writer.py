@@ -272,10 +272,7 @@ class _Writer:
             attributes["comm_size"] = int(cost.nbytes) or _LEAST_BYTES.get(cost.collective, 0) * len(
                 groups[0]
             )
-        # A Poplar run's ranks are IPUs, so its call between replicas of several is not one between ranks.
-        width = self._workload.devices_per_rank
-        is_call = isinstance(cost, CollectiveCall) and cost.call.placement.ipus_per_replica == width
-        if is_call and (spelt := extensions.spell_call(cost)):
+        if isinstance(cost, CollectiveCall) and (spelt := extensions.spell_call(cost)):
             return attributes | {extensions.CALL: spelt}
         timed = cost if isinstance(cost, FixedTime) else cost.price(self._placed_system, groups)
         return attributes | {extensions.KIND: cost.collective, extensions.SECONDS: float(timed.seconds)}

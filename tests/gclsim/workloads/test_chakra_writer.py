@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 import topology
+from gclsim import training
 from gclsim.workloads import Workload, read_chakra, simulate, write_chakra
 from gclsim.workloads.chakra.messages import NodeType, decode
 from gclsim.workloads.roofline import Roofline
@@ -105,3 +106,27 @@ def test_nothing_is_written_if_any_file_cannot_be(tmp_path):
     with pytest.raises(InputError, match="Chakra has no loops"):
         write_chakra(w, tmp_path / "job")
     assert [path.name for path in tmp_path.iterdir()] == ["job.1.et"]
+
+
+def planned_step():
+    """Its replicas have four IPUs, and the stages' reductions share links."""
+    return training.plan("bert-base", "pod16", batch=16, sequence=128, tensor=2, pipeline=2).workload()
+
+
+def test_collectives_between_replicas_of_several_ipus_read_back_as_collectives(tmp_path):
+    w = planned_step()
+    write_chakra(w, tmp_path / "job", "pod16")
+    for system in ("pod16", topology.ring(16)):
+        first, again = simulate(w, system), simulate(read_chakra(tmp_path), system)
+        assert again.finish == pytest.approx(first.finish, rel=1e-9)
+        assert again.link_bytes == pytest.approx(first.link_bytes, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "shares", [b"[0.25,0.25,0.50     ]", b"[1,0,0,0,0,0,0,0    ]", b"[0.25,0.25,0.25,-0.5]"]
+)
+def test_shares_that_do_not_fit_the_ranks_are_refused(tmp_path, shares):
+    for path in write_chakra(planned_step(), tmp_path / "job", "pod16"):
+        path.write_bytes(path.read_bytes().replace(b"[0.25,0.25,0.25,0.25]", shares))
+    with pytest.raises(InputError, match="gclsim_call"):
+        read_chakra(tmp_path)
