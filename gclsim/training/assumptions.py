@@ -22,6 +22,8 @@ def assumptions_of(job: TrainingJob, layout: ParallelLayout) -> list[str]:
             notes.append("Tokens are routed evenly among the experts.")
     else:
         notes.append("The backward pass takes two thirds of the measured time. Activations are not counted.")
+    if job.on_ipus and job.dtype == "bfloat16":
+        notes.append("An IPU has no bfloat16, so it is timed as float16.")
     if job.compute_scale != 1:
         notes.append(f"Compute takes {job.compute_scale:g} times as long as that.")
     notes.append(

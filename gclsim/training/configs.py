@@ -97,7 +97,10 @@ def _transformer_of(name: str, document: Any) -> Transformer:
     known += ["model_type", "architectures", "tie_word_embeddings"]
     config = respelt_keys(checked(document, dict[str, Any]), known, "", others=True)
     model_type = _type_of(config)
-    family = find_named(model_type, _FAMILY_OF_TYPE, "model_type")
+    try:
+        family = find_named(model_type, _FAMILY_OF_TYPE, "model_type")
+    except InputError as error:
+        raise InputError(f"{error}. If its layers are built like one of theirs, write that type") from None
 
     sizes = {}
     for size, keys in _KEYS.items():

@@ -15,6 +15,7 @@ from gclsim.training.search import placed_state, search_layouts
 from gclsim.training.step import TrainingStep, simulate_step
 from gclsim_core.errors import InputError
 from gclsim_core.limits import check_limit, whole_number
+from gclsim_core.names import shown
 from gclsim_core.timeline.simulator import checked_scale
 from poplar_core.numbers import as_dtype
 from topology import System
@@ -117,8 +118,7 @@ def plan(
         raise InputError(f"give the sequence length (--sequence): the tokens in each sample for {found.name}")
     tokens = 0 if sequence is None else whole_number("the sequence length", sequence)
     check_limit(tokens, _LONGEST_SEQUENCE, "tokens in a sample", "use fewer")
-    if (type_name := as_dtype(dtype).name) not in ITEM_BYTES:
-        raise InputError(f"a model is trained in {', '.join(ITEM_BYTES)}, not {type_name}")
+    type_name = _type_name(dtype)
     if flash_attention and place.ladder:
         raise InputError("flash attention is a GPU's kernel; on a POD, use selective recomputation")
     if flash_attention is None:
@@ -148,6 +148,16 @@ def plan(
         streaming_optimiser=streaming_optimiser,
     )
     return search_layouts(job, given) if search else simulate_step(job, _default_layout(job, given))
+
+
+def _type_name(dtype: DTypeLike) -> str:
+    try:
+        name = as_dtype(dtype).name
+    except InputError:  # Its message offers types that no model is trained in.
+        name = shown(dtype)
+    if name not in ITEM_BYTES:
+        raise InputError(f"a model is trained in {', '.join(ITEM_BYTES)}, not {name}")
+    return name
 
 
 def _default_layout(job: TrainingJob, given: Choices) -> ParallelLayout:

@@ -70,6 +70,7 @@ def test_a_config_may_be_saved_by_windows_or_typed_in_capitals(tmp_path, encodin
     [
         ([], "expected 'object'"),
         (LLAMA | {"model_type": "t5"}, "unknown model_type 't5'"),
+        (LLAMA | {"model_type": "qwen2"}, "llama, .* write that type"),
         ({"hidden_size": 8}, "model_type is missing"),
         (LLAMA | {"intermediate_size": None}, "intermediate_size or n_inner is missing"),
         (LLAMA | {"hidden_size": "big"}, "hidden_size is 'big'"),

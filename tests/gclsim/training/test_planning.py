@@ -109,6 +109,12 @@ def test_it_says_which_figures_of_a_device_were_not_given():
     assert "IPU" not in str(step(memory="80GiB", memory_rate="2TB/s", half_flops=312e12))
 
 
+def test_it_says_that_a_pod_has_no_bfloat16():
+    for system, is_said in (("pod4", True), ("dgx-a100", False)):
+        step = training.plan("bert-base", system, batch=8, sequence=128, dtype="bf16")
+        assert ("An IPU has no bfloat16" in str(step)) == is_said
+
+
 def test_what_ifs_reach_the_step():
     def seconds(system=TWO_NODES, **what_ifs):
         return training.plan(
@@ -138,6 +144,7 @@ def test_what_ifs_reach_the_step():
         ({"recompute": "ful"}, "did you mean 'full'"),
         ({"sequence": None}, "give the sequence length"),
         ({"dtype": "int32"}, "not int32"),
+        ({"dtype": "fp8"}, "trained in float16, bfloat16, float32, not 'fp8'"),
         ({"streaming_optimiser": True}, "only IPUs"),
     ],
 )
