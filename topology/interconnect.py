@@ -24,7 +24,7 @@ from topology.routing.exchange import ExchangeTime, ExchangeTimes, time_exchange
 from topology.routing.reach import RelayedTransfers, next_hop, relay_steps
 from topology.routing.router import Router, Routes
 from topology.routing.survey import Survey
-from topology.routing.tours import candidate_tours
+from topology.routing.tours import along_a_line, candidate_tours, folded
 from topology.routing.transfers import checked_transfers, transfer_columns
 from topology.wiring import Wiring
 
@@ -313,10 +313,14 @@ class Interconnect:
             return float(f"{step.bandwidth:.9g}"), float(f"{step.latency:.9g}")
 
         order = self.wiring.tour(members) if len(members) > 2 else np.arange(len(members))
-        most_searched = min(_MOST_SEARCHED, _MOST_SEARCHED_PATHS // self.num_nodes)
-        if order is None or (self.failed_links and 2 < len(members) <= most_searched):
-            own = [] if order is None else [order]
-            order = min([*own, *candidate_tours(self._router.paths, members)], key=ring_step)
+        if order is None or (self.failed_links and len(members) > 2):
+            paths = self._router.paths
+            tours = [] if order is None else [order]
+            if order is None or len(members) <= min(_MOST_SEARCHED, _MOST_SEARCHED_PATHS // self.num_nodes):
+                tours += candidate_tours(paths, members)
+            if (line := along_a_line(paths, members)) is not None:
+                tours.append(folded(line))
+            order = min(tours, key=ring_step) if len(tours) > 1 else tours[0]
         order = np.roll(order, -order.argmin()) if len(order) else order
         order.setflags(write=False)
         return order

@@ -15,10 +15,10 @@ def hops(system, ipus=None):
     return system.exchange(ipus[order], np.roll(ipus[order], -1), 1).link_bytes.sum()
 
 
-def shuffled(graph):
+def shuffled(graph, latency=0.0):
     labels = np.random.default_rng(0).permutation(len(graph)).tolist()
     return topology.from_networkx(
-        nx.relabel_nodes(graph, dict(zip(graph, labels, strict=True))), bandwidth=1e9
+        nx.relabel_nodes(graph, dict(zip(graph, labels, strict=True))), bandwidth=1e9, latency=latency
     )
 
 
@@ -58,6 +58,23 @@ def test_the_fastest_links_are_preferred():
 @pytest.mark.parametrize("link", [(0, 2), (31, 33), (62, 0), (10, 11)])
 def test_a_tour_keeps_off_a_failed_link(link):
     assert hops(topology.system("pod64").with_failed_link(*link)) == 64
+
+
+@pytest.mark.parametrize("devices, broken", [(16, 0), (64, 63), (512, 7), (4096, 1000)])
+@pytest.mark.parametrize("stride", [1, 4])
+def test_a_ring_with_a_failed_link_is_toured_as_the_line_that_is_left(devices, broken, stride):
+    ring = topology.ring(devices, latency=1e-6).with_failed_link(broken, (broken + 1) % devices)
+    members = np.arange(0, devices, stride)
+    tour = members[ring.tour(members)]
+    step = ring.exchange(tour, np.roll(tour, -1), 1)
+    assert step.latency == pytest.approx(2 * stride * 1e-6)
+    assert step.link_bytes.max() == 1
+
+
+def test_a_line_whose_devices_are_numbered_in_any_order_is_toured_in_short_hops():
+    line = shuffled(nx.path_graph(40), latency=1e-6)
+    tour = line.tour(range(40))
+    assert np.bincount(line.route(tour, np.roll(tour, -1)).transfers).max() == 2
 
 
 def test_some_members_only():

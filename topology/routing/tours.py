@@ -6,7 +6,7 @@ import numpy as np
 
 from topology.routing.paths import Paths
 
-__all__ = ["candidate_tours", "folded", "hamiltonian_cycle"]
+__all__ = ["along_a_line", "candidate_tours", "folded", "hamiltonian_cycle"]
 
 _SEARCH_STEPS = 30_000  # Enough to settle any graph of up to 12 devices, and most regular ones of any size.
 _RATES_TRIED = 4
@@ -15,6 +15,17 @@ _RATES_TRIED = 4
 def folded(line: np.ndarray) -> np.ndarray:
     """Out along every other one and back along the rest, so that no hop is long."""
     return np.concatenate([line[::2], line[1::2][::-1]])
+
+
+def along_a_line(paths: Paths, members: np.ndarray) -> np.ndarray | None:
+    """Positions in `members` from one end to the other, if they lie in a line, as a broken ring's do.
+
+    They are taken to, if no two are equally far from the end. This takes two searches, however many they are.
+    """
+    end = paths.costs_to(members[:1])[0, members].argmax()
+    costs = paths.costs_to(members[[end]])[0, members]
+    order = np.argsort(costs)
+    return order if (costs[order[1:]] > costs[order[:-1]]).all() else None
 
 
 def candidate_tours(paths: Paths, members: np.ndarray) -> Iterator[np.ndarray]:
