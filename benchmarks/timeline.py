@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import permutations
 
 import topology
 from benchmarks.harness import Row, seconds_of
@@ -38,11 +39,16 @@ def competing_sends(ranks: int = 1024) -> Iterator[Row]:
         round_a_ring.send(rank, (rank + 1) % ranks, size)
         if rank:
             to_one_rank.send(rank, 0, size)
+    all_pairs = Workload(64)
+    for source, target in permutations(range(all_pairs.ranks), 2):
+        all_pairs.send(source, target, rng.choice(sizes), stream=f"to {target}")
     for work, workload, system in [
         ("under one collective", round_a_ring, topology.ring(ranks)),
         ("to one rank", to_one_rank, topology.cluster("dgx-a100", nodes=ranks // 8)),
+        ("between all pairs", all_pairs, topology.cluster("dgx-h100", nodes=all_pairs.ranks // 8)),
     ]:
-        yield Row(f"Simulate sends {work}, {ranks:,} ranks", seconds_of(partial(simulate, workload, system)))
+        seconds = seconds_of(partial(simulate, workload, system))
+        yield Row(f"Simulate sends {work}, {workload.ranks:,} ranks", seconds)
 
 
 def measure() -> Iterator[Row]:

@@ -9,11 +9,10 @@ links only through users whose rates have changed, so the work is in proportion 
 """
 
 import math
-from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from heapq import heapify, heappush
+from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +30,12 @@ _MOST_OUTDATED = 0.8  # The share of the events that may be outdated before they
 class _Bundle:
     """Links that every pattern loads alike, such as all the clockwise links under a ring."""
 
+    number: int
     users: dict["_Running", float] = field(default_factory=dict)
     """Each with its weight: the share of the bundle's time that it takes at one byte a second."""
     wanted: float = 0.0
     """The share of its time that they would take at their full rates."""
+    last_fair_rate: float = 0.0
     is_unsettled: bool = False
 
     def fair_rate(self) -> float:
@@ -85,7 +86,7 @@ class Contention:
                     prices[pattern] = [price]
         seconds = {pattern: pattern.nbytes / rates[pattern.links] for pattern in prices}
         by_bundle = _seconds_by_bundle(seconds, len(rates))
-        bundles = {number: _Bundle() for number in _meeting_places(by_bundle, always_held)}
+        bundles = {number: _Bundle(number) for number in _meeting_places(by_bundle, always_held)}
 
         self.loads: dict[LinkPattern | None, _Load] = {}
         self.contenders: set[Price] = set()
@@ -157,8 +158,11 @@ class SharedLinks:
         self._running: dict[int, _Running] = {}
         self._outdated = 0
         """How many of the events are for a due time that has since changed."""
-        self.unsettled: deque[_Bundle] = deque()
-        """The bundles that are or were overloaded, and on which something has changed."""
+        self.unsettled: list[tuple[float, int, _Bundle]] = []
+        """The bundles that are or were overloaded, and on which something has changed.
+
+        It is a heap of (last fair rate, number, bundle).
+        """
 
     def start(self, task: int, price: Price, now: float) -> None:
         running = self._running[task] = _Running(task, price.stages)
@@ -184,13 +188,14 @@ class SharedLinks:
     def settle(self, now: float) -> None:
         """Share out each unsettled bundle in turn, until there is none.
 
+        The tightest goes first. What it leaves decides the rates on looser ones, so most need only one turn.
         This ends, because the bundle with the lowest fair rate is right after a turn or two and stays so,
         and then the same holds for the next lowest.
         """
         old_rates: dict[_Running, float] = {}
         while self.unsettled:
-            bundle = self.unsettled.popleft()
-            fair_rate = bundle.fair_rate()
+            _, _, bundle = heappop(self.unsettled)
+            fair_rate = bundle.last_fair_rate = bundle.fair_rate()
             for user in bundle.users:
                 rate = user.full_rate if user.bottleneck is bundle else user.rate
                 if rate > fair_rate:
@@ -236,4 +241,4 @@ class SharedLinks:
         for bundle, _ in running.weights:
             if bundle.wanted > _FULL and not bundle.is_unsettled:
                 bundle.is_unsettled = True
-                self.unsettled.append(bundle)
+                heappush(self.unsettled, (bundle.last_fair_rate, bundle.number, bundle))

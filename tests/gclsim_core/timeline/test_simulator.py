@@ -1,6 +1,6 @@
 import json
 import random
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
@@ -91,10 +91,26 @@ def test_many_flows_that_hold_each_other_up_get_textbook_shares(seed):
     assert simulate(graph, system).finish == pytest.approx(slow_finish(graph, system))
 
 
+@pytest.fixture
+def asked(monkeypatch):
+    """It gains an entry each time that a link is shared out."""
+    turns, fair_rate = [], sharing._Bundle.fair_rate
+    monkeypatch.setattr(sharing._Bundle, "fair_rate", lambda self: turns.append(1) or fair_rate(self))
+    return turns
+
+
+def test_among_sends_between_all_pairs_an_end_shares_out_few_links_twice(asked):
+    rng, ranks = random.Random(0), 24
+    graph = OperationGraph(ranks)
+    for source, target in permutations(range(ranks), 2):
+        flow = Flow(rng.randrange(500, 2000), (source, ranks + target))
+        graph.transfer(flow, [(source, source)], stream=f"to {target}")
+    simulate(graph, Toy((1.0,) * 2 * ranks))
+    assert len(asked) < 30 * len(graph)  # In the order in which they were disturbed, it would be 50.
+
+
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_end_of_one_send_under_a_collective_does_not_disturb_the_others(order, monkeypatch):
-    asked, fair_rate = [], sharing._Bundle.fair_rate
-    monkeypatch.setattr(sharing._Bundle, "fair_rate", lambda self: asked.append(1) or fair_rate(self))
+def test_the_end_of_one_send_under_a_collective_does_not_disturb_the_others(order, asked):
     graph = OperationGraph(400)
     graph.join(Flow(1000, tuple(range(400))), [range(400)], stream="collective")
     for link, nbytes in enumerate(range(1, 401)[::order]):
