@@ -103,6 +103,6 @@ def sized_call(collective: Collective | str, size: Size, dtype: DTypeLike, **key
         keywords["replicas"] = len(size)
     if len({len(row) if isinstance(row, list | tuple | np.ndarray) else None for row in size}) > 1:
         raise InputError("the rows of sizes differ in length; each sender's row has a size for every rank")
-    itemsize = as_dtype(dtype).itemsize
-    counts = np.frompyfunc(lambda each: ceil_div(parse_size(each), itemsize), 1, 1)(np.array(size, object))
+    nbytes = np.frompyfunc(parse_size, 1, 1)(np.array(size, object)).astype(np.int64)
+    counts = ceil_div(nbytes, as_dtype(dtype).itemsize)
     return checked_call(evenly_named, **keywords).with_counts(counts, dtype)

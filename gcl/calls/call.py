@@ -140,7 +140,8 @@ class Call:
                 "a row for each sender, with a size for each receiver" if len(shape) > 1 else "one for each"
             )
             raise InputError(f"an uneven {collective.label} on {ranks} ranks needs its sizes as {wanted}")
-        if not all(isinstance(count, int | np.integer) and count >= 0 for count in table.flat):
+        are_whole = all(issubclass(kind, int | np.integer) for kind in set(map(type, table.flat)))
+        if not are_whole or table.min() < 0:
             raise InputError("the sizes of shards are whole numbers, 0 or more")
         rows = table.astype(np.int64).tolist()
         whole = max(map(sum, rows)) if collective.transposes else sum(rows)

@@ -38,6 +38,8 @@ __all__ = ["auto"]
 
 _MOST_TRIED_IN_FULL = 512
 """With more replicas than this, only the methods and the tunings that are likely to win are timed."""
+_MOST_UNEVEN_IN_FULL = 32
+"""The same, for the ranks of an all-to-all with uneven shards."""
 _MOST_DIRECT_PAIRS = 2**14
 """With more pairs of ranks than this, no library reduces or gathers by sending straight to everyone."""
 _MOST_PIECES = 256
@@ -57,7 +59,8 @@ def auto(call: Call, search: Search) -> Chosen:
         return MultiRing(), f"across nodes of several GPUs, NCCL's {collective.label} is a ring for each NIC"
     if not call.system.ladder:
         standard = _all_to_alls(call, search) if collective.transposes else _standard(call, layout)
-        best = search.quickest(_usable(standard, collective, layout) or [_last_resort(layout)])
+        usable = _usable(standard, collective, layout) or [_last_resort(layout)]
+        best = search.quickest(_shortlist(usable, search))
         return best, "it is the quickest of the standard ring, tree and per-level methods"
     if collective in GCL_COLLECTIVES:
         return gcl_choice(collective, layout, call.wire_size, call.settings.max_broadcast_size)
@@ -94,6 +97,22 @@ def _usable(methods: Iterable[Method], collective: Collective, layout: Layout) -
     return [each for each in methods if each.serves(collective) and each.worth_trying(collective, layout)]
 
 
+def _shortlist(methods: list[Method], search: Search) -> list[Method]:
+    """For an uneven all-to-all, each method in its fewest pieces, and the quickest if it were even.
+
+    Uneven shards are followed piece by piece, anew for every call, so many pieces are slow to time. They
+    seldom win here. In an all-gather they do, since one large shard makes it a broadcast.
+    """
+    is_large_all_to_all = search.collective.transposes and search.layout.ranks > _MOST_UNEVEN_IN_FULL
+    if search.if_even is None or not is_large_all_to_all:
+        return methods
+    fewest: dict[type[Method], int] = {}
+    for each in sorted(methods, key=_pieces):
+        fewest.setdefault(type(each), _pieces(each))
+    best_if_even = search.if_even.quickest(methods)
+    return [each for each in methods if _pieces(each) == fewest[type(each)] or each == best_if_even]
+
+
 def _standard(call: Call, layout: Layout) -> Iterator[Method]:
     """The standard methods for anything but an all-to-all. The simplest come first, and so win a tie."""
     collective, size = call.collective, call.wire_size
@@ -125,8 +144,8 @@ def _all_to_alls(call: Call, search: Search) -> Iterator[Method]:
     changes_rails = isinstance(call.system.wiring, ClusterWiring) and at_once and not layout.is_tree
     if _is_small(layout) or not changes_rails:
         at_once.insert(0, Direct())
-    plannable = filter(search.can_plan, _usable(at_once, collective, layout))
-    at_once = list(plannable if _is_small(layout) else islice(plannable, 1))
+    if not _is_small(layout):
+        at_once = list(islice(filter(search.can_plan, _usable(at_once, collective, layout)), 1))
     yield from at_once
     if not at_once or _is_small(layout):
         yield from _levelled(collective, layout, size)

@@ -126,7 +126,10 @@ class Planner:
         """
         layout = self._kinds(call.membership, call.settings.ring_layout, each_apart=False)[0].layout
         _ = layout.name  # A `topology` option that does not fit is refused, whichever method runs.
-        return Search(call.collective, layout, partial(self._seconds_by, call, moves_data, leader))
+        if_even = None
+        if call.counts is not None:
+            if_even = self.search(call.with_size(call.size, call.tensors[0].dtype), moves_data=moves_data)
+        return Search(call.collective, layout, partial(self._seconds_by, call, moves_data, leader), if_even)
 
     def _select(self, call: Call, moves_data: bool, leader: dict[Recipe, Plan]) -> Chosen:
         return select(call, self.search(call, moves_data=moves_data, leader=leader), self.bound)

@@ -27,10 +27,14 @@ class SecondsBy(Protocol):
 class Search:
     """The methods that could serve one call, and a way to find the quickest of any of them."""
 
-    def __init__(self, collective: Collective, layout: Layout, seconds_by: SecondsBy) -> None:
+    def __init__(
+        self, collective: Collective, layout: Layout, seconds_by: SecondsBy, if_even: "Search | None" = None
+    ) -> None:
         self.collective = collective
         self.layout = layout
         self.seconds_by = seconds_by
+        self.if_even = if_even
+        """For a call with uneven shards, the search for a call of the same size with even ones."""
         self.untried: dict[str, str] = {}
         """The methods that were passed over, by name, and why."""
 

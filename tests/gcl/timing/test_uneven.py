@@ -60,3 +60,16 @@ def test_uneven_pieces_reach_their_ranks():
 def test_sizes_that_do_not_suit_the_collective_are_refused(collective, sizes, message):
     with pytest.raises(gcl.InputError, match=message):
         gcl.predict(collective, sizes, "pod4")
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "system", [topology.cluster("dgx-a100", nodes=5, nics=2), topology.torus([6, 6])], ids=repr
+)
+def test_auto_times_few_tunings_of_a_large_all_to_all_and_loses_little_by_it(system, seed):
+    rng, ranks = np.random.default_rng(seed), system.num_ipus
+    popularity = rng.lognormal(0, seed / 2, ranks)
+    sizes = 4 * (rng.integers(2**18, size=(ranks, ranks)) * popularity).astype(int)
+    standard = ["direct", "by_level", "rail_local" if system.num_nodes > ranks else "by_dimension"]
+    best = min(gcl.predict("all_to_all_v", sizes, system, method=method).seconds for method in standard)
+    assert gcl.predict("all_to_all_v", sizes, system).seconds <= 1.05 * best
