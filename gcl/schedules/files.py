@@ -9,7 +9,7 @@ from gcl.schedules.schedule import Schedule
 from gcl.schedules.verify import check_one_group
 from gclsim_core.errors import InputError
 from gclsim_core.files import user_path, write_text
-from gclsim_core.limits import check_limit
+from gclsim_core.limits import TooLargeError, check_limit
 
 __all__ = ["SUFFIXES", "ScheduleFile", "load_schedule", "save_schedule"]
 
@@ -104,12 +104,24 @@ def save_schedule(schedule: Schedule, path: str | os.PathLike[str]) -> None:
     check_limit(schedule.moves, most, "transfers in a file", "use fewer ranks or chunks")
     text, exceeded = to_xml(schedule) if _is_xml(path) else (to_json(schedule), [])
     check_limit(len(text), MAX_FILE_BYTES, "bytes in a file", "save it as JSON, or use fewer ranks or chunks")
+    if _is_xml(path):
+        _check_readable(text)
     write_text(path, text)
     if exceeded:
         warnings.warn(f"{path} exceeds the MSCCL runtimes' limits, with {'; '.join(exceeded)}", stacklevel=2)
     if schedule.pins_routes and _is_xml(path):
         message = f"{path} leaves out the schedule's pinned routes, so it may be slower; JSON keeps them"
         warnings.warn(message, stacklevel=2)
+
+
+def _check_readable(xml: str) -> None:
+    """The reader's limits depend on how the thread blocks interleave, which only reading shows."""
+    from gcl.schedules.msccl.reader import from_xml
+
+    try:
+        from_xml(xml.encode())
+    except TooLargeError as error:
+        raise TooLargeError(f"save it as JSON, since its XML could not be loaded again: {error}") from None
 
 
 def _is_xml(path: str | os.PathLike[str]) -> bool:

@@ -8,6 +8,7 @@ import gcl
 import topology
 from gcl import ScheduleError
 from gcl.collectives.declarations import COLLECTIVES
+from gcl.schedules.msccl import ordering
 
 
 def step(kind, source="i0", target="o0", count=1, after=(-1, -1), signals=0):
@@ -201,3 +202,11 @@ def test_an_export_says_which_limits_it_exceeds_and_that_it_drops_pins(tmp_path)
     with pytest.warns(UserWarning, match="pinned routes"):
         gcl.save_schedule(builder.build(), tmp_path / "pinned.xml")
     assert gcl.load_schedule(tmp_path / "pinned.xml").name == 'a "<b>" &'
+
+
+def test_no_file_is_written_that_could_not_be_loaded_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(ordering, "_MOST_CLOCK_ENTRIES", 10)
+    ring = gcl.predict("all_reduce", "1MiB", "pod4", method="clockwise_ring").plan.group_schedule
+    with pytest.raises(gcl.InputError, match="save it as JSON, since its XML could not be loaded again"):
+        gcl.save_schedule(ring, tmp_path / "ring.xml")
+    assert not list(tmp_path.iterdir())
