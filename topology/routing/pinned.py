@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 __all__ = ["PinnedHops", "PinnedRoutes", "checked_routes", "padded_routes"]
 
+_OWN_IDS = "a schedule with pinned routes runs only on the system that it was made for"
+
 
 def padded_routes(routes: Sequence[Sequence[int]]) -> np.ndarray:
     """Lists of link ids as one array, for `via`. An empty list leaves its transfer on the usual route.
@@ -68,12 +70,12 @@ def checked_routes(
             route = link[transfer == transfer[hop]].tolist()
             raise InputError(f"the route {route} from {a} to {b} is no good: link {link[hop]} {problem}")
 
-    refuse((link < 0) | (link >= len(links)), f"does not exist; the ids are 0 to {len(links) - 1}")
+    refuse((link < 0) | (link >= len(links)), f"does not exist, as the last is {len(links) - 1}; {_OWN_IDS}")
     refuse(links.failed[link], "has failed")
     is_first = np.concatenate([[True], transfer[1:] != transfer[:-1]])
     is_last = np.roll(is_first, -1)
     tail, head = links.source[link], links.target[link]
-    refuse(is_first & (tail != sources[transfer]), "does not start at the source")
+    refuse(is_first & (tail != sources[transfer]), f"does not start at the source; {_OWN_IDS}")
     refuse(~is_first & (tail != np.roll(head, 1)), "does not start where the one before it ends")
     refuse(is_last & (head != destinations[transfer]), "does not end at the destination")
     refuse(~is_first & ~forwards[tail], "leaves a device that does not forward")

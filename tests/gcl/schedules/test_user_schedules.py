@@ -174,3 +174,10 @@ def test_a_bad_file_is_refused_by_name(content, message, tmp_path):
     (tmp_path / "bad.json").write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(InputError, match=rf"bad\.json: .*{message}"):
         gcl.load_schedule(tmp_path / "bad.json")
+
+
+def test_a_pinned_schedule_says_that_it_was_made_for_another_system():
+    builder = gcl.ScheduleBuilder("broadcast", 2, 1)
+    builder.send(0, 1, 0, via=[5])
+    with pytest.raises(gcl.InputError, match="runs only on the system that it was made for"):
+        gcl.predict("broadcast", "1MiB", "pod16", replicas=2, method=builder.build())
