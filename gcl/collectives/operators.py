@@ -58,8 +58,10 @@ _TAKES = {
 
 
 def operator_named(op: CollectiveOperator | str) -> CollectiveOperator:
-    """By GCL's name or NCCL's, in any letter case."""
-    return op if isinstance(op, CollectiveOperator) else find_named(op, _BY_NAME, "operator", InvalidOption)
+    """By GCL's name or NCCL's, in any letter case. `popops.Operation.ADD` and its like go by their names."""
+    if isinstance(op, CollectiveOperator):
+        return op
+    return find_named(op.name if isinstance(op, enum.Enum) else op, _BY_NAME, "operator", InvalidOption)
 
 
 def family_of(dtype: np.dtype) -> str:

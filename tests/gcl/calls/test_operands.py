@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gcl
+from poplibs_core.popops import Operation
 
 DATA = np.ones((3, 4), np.float32)
 MASKED = np.ma.masked_array(DATA, DATA > 0)
@@ -67,3 +68,9 @@ def test_an_argument_that_does_not_apply_is_refused_by_name(call, name):
 
 def test_nccls_names_for_operators_work():
     assert [gcl.all_reduce(2 * DATA, op).outputs[0, 0] for op in ("sum", "avg", "Prod")] == [6, 2, 8]
+
+
+def test_popops_operations_work_where_gcl_has_their_like():
+    assert gcl.all_reduce(2 * DATA, Operation.MUL).outputs[0, 0] == 8
+    with pytest.raises(gcl.InputError, match="unknown operator 'LOG_ADD'"):
+        gcl.all_reduce(DATA, Operation.LOG_ADD)
