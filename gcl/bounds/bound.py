@@ -40,9 +40,10 @@ class Bound(Displayed):
         return self.wait + self.latency + self.bandwidth + self.reduction
 
     def tables(self) -> list[Table]:
+        way = f"that the bandwidth cannot hide, in {self.steps} or more steps to the furthest rank"
         parts = [
             ("wait", self.wait, "for the latest replica"),
-            ("latency and overhead", self.latency, f"to the furthest rank, in {self.steps} or more steps"),
+            ("latency and overhead", self.latency, way),
             ("bandwidth", self.bandwidth, f"for what must cross {self.cut}"),
             ("reduction", self.reduction, "shared evenly by the replicas"),
         ]
