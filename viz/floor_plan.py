@@ -109,7 +109,7 @@ def _graph(system: System) -> FloorPlan:
     font = 11.0
     widths = [max(26.0, width_of(label_of(system, node), font) + 10) for node in range(count)]
     pitch = max(widths) + 30
-    spots, in_rows = (_tiers(system), True) if count > system.num_ipus else _devices_alone(system)
+    spots, in_rows = (_tiers(system), True) if _suits_tiers(system) else _without_tiers(system)
     spots = np.round(spots * pitch, 1)
     below = 6 + (ARCH if in_rows else 0)
     spots += complex(MARGIN + pitch / 2, HEADING + 20) - complex(spots.real.min(), spots.imag.min())
@@ -119,6 +119,15 @@ def _graph(system: System) -> FloorPlan:
     size = complex(spots.real.max() + pitch / 2 + MARGIN, spots.imag.max() + 13 + below)
     crowded = [y for y, members in Counter(spots.imag.tolist()).items() if in_rows and members > 2]
     return FloorPlan(nodes, size, pitch, rows=dict.fromkeys(crowded, 1))
+
+
+def _suits_tiers(system: System) -> bool:
+    """Not if it is small and most links join two devices, since in a row those would arch over each other."""
+    if system.num_nodes == system.num_ipus:
+        return False
+    links = system.links
+    joins_devices = np.maximum(links.source, links.target) < system.num_ipus
+    return system.num_nodes > _ROW or joins_devices.mean() <= 0.5
 
 
 def _tiers(system: System) -> np.ndarray:
@@ -141,15 +150,15 @@ def _tiers(system: System) -> np.ndarray:
     return np.array([spots[node] for node in range(len(spots))])
 
 
-def _devices_alone(system: System) -> tuple[np.ndarray, bool]:
-    """Where the devices of a system without switches go, and whether that is in rows.
+def _without_tiers(system: System) -> tuple[np.ndarray, bool]:
+    """Where the nodes go, and whether that is in rows.
 
-    A spring layout is used if it comes out clear. Otherwise they go in ring order, round a circle or to
-    and fro in rows.
+    Devices alone get a spring layout if it comes out clear. Otherwise they go in ring order, and then any
+    switches, round a circle or to and fro in rows.
     """
-    count = system.num_ipus
+    count, devices = system.num_nodes, system.num_ipus
     radius = max(min(count / 4, 2), count / 6, 1)
-    if isinstance(system.wiring, GraphWiring) and 8 < count <= 256:
+    if isinstance(system.wiring, GraphWiring) and count == devices and 8 < count <= 256:
         import networkx as nx
 
         sprung = nx.kamada_kawai_layout(nx.Graph(system.graph))
@@ -157,7 +166,7 @@ def _devices_alone(system: System) -> tuple[np.ndarray, bool]:
         closest = np.abs(spots[:, None] - spots)[np.triu_indices(count, 1)].min()
         if np.abs(spots).max() < closest * 2 * radius:
             return spots * 1.2 / closest, False
-    position = np.argsort(system.tour(np.arange(count)))
+    position = np.argsort([*system.tour(np.arange(devices)), *range(devices, count)])
     if count <= 2 * _ROW:
         return -1j * radius * np.exp(2j * np.pi * (position - 0.5) / count), False
     row, column = np.divmod(position, _ROW)

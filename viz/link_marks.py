@@ -27,7 +27,7 @@ def link_states(system: System) -> dict[int, str]:
     links = system.links
     usual = _usual_rates(system)
     odd = np.flatnonzero(links.rate != usual).tolist()
-    states = {link: f"most of its kind run at {format_rate(usual[link])}" for link in odd}
+    states = {link: f"its kind's commonest rate is {format_rate(usual[link])}" for link in odd}
     states |= {link: f"at {factor:g} times its rate" for link, factor in system.slowed}
     return states | dict.fromkeys(np.flatnonzero(links.failed).tolist(), "failed")
 
@@ -81,11 +81,12 @@ def _usual_rates(system: System) -> np.ndarray:
 
 
 def _label(curve: Curve, text: str, colour: str) -> Text:
-    """Above the middle of a level line, and to the right of a steep one."""
+    """Above the middle of a level line, below one that sags, and to the right of a steep one."""
     start, first, second, end = curve
     middle = (start + 3 * first + 3 * second + end) / 8
     if abs((end - start).real) > abs((end - start).imag):
-        return Text(middle - 14j, text, 10, "middle", colour, bold=True)
+        sags = middle.imag > max(start.imag, end.imag) + 1
+        return Text(middle + (15j if sags else -14j), text, 10, "middle", colour, bold=True)
     return Text(middle + 8 + 3j, text, 10, "start", colour, bold=True)
 
 

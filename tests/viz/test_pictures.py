@@ -200,3 +200,19 @@ def test_the_quickest_method_is_painted_last_and_a_choice_first():
     first = {name: painted.index(colour) for name, colour in colours.items()}
     assert sorted(first, key=first.get) == ["fastest", "never", "small", "large"]
     assert [key.label.split()[0] for key in plot.legend() if "quickest" in key.label] == ["small", "large"]
+
+
+def test_a_switch_among_meshed_devices_does_not_put_them_in_one_row():
+    graph = nx.petersen_graph()
+    graph.add_node("switch", kind="switch")
+    graph.add_edges_from([(0, "switch"), (7, "switch")])
+    nodes = viz.draw_system(topology.from_networkx(graph, bandwidth=1e9)).nodes
+    middle = np.mean([node.centre for node in nodes])
+    assert np.ptp([abs(node.centre - middle) for node in nodes]) < 1
+
+
+def test_the_label_of_a_failed_link_that_sags_is_not_among_the_nodes_above_it():
+    picture = viz.draw_system(topology.system("pod64").with_failed_link(1, 63))
+    texts = ElementTree.fromstring(picture.svg()).iter("{http://www.w3.org/2000/svg}text")
+    label = min(float(text.get("y")) for text in texts if text.text == "failed")
+    assert label > max(node.centre.imag for node in picture.nodes) + 40
