@@ -2,26 +2,32 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from gclsim.torch.dry.unknowns import user_line
+from gclsim.torch.dry.unknowns import ValueNeeded, user_line
 
 __all__ = ["SkippedCheckpoints"]
+
+_SUFFIXES = (".pt", ".pth", ".tar", ".ckpt", ".bin", ".safetensors", ".distcp")
 
 
 class SkippedCheckpoints:
     """Writes no checkpoint, and lets the script rename, copy, remove or load one as if it were there.
 
+    It stops a script that would delete an earlier run's, as one does that keeps only its latest few.
     Making one changes the functions that do those things, for the rest of the process.
     """
 
     def __init__(self, notes: dict[str, None]) -> None:
         self._notes = notes
+        self._started = time.time()
         self._saved: dict[str, Any] = {}
         """By path, what `torch.save` was given, or None for another format."""
         self._save, self._load = torch.save, torch.load
@@ -36,6 +42,8 @@ class SkippedCheckpoints:
             setattr(shutil, name, self._carrying(getattr(shutil, name), keeps_source=True))
         for name in ("remove", "unlink"):
             setattr(os, name, self._removing(getattr(os, name)))
+        self._rmtree = shutil.rmtree
+        vars(shutil)["rmtree"] = self._remove_tree
 
     def _skip(self, path: Any, value: Any = None) -> None:
         self._notes[f"The checkpoint at {user_line()[0]} was not written."] = None
@@ -77,11 +85,32 @@ class SkippedCheckpoints:
         def remove(path: Any, *, dir_fd: int | None = None) -> None:
             if dir_fd is None and self._is_skipped(path):
                 del self._saved[_key_of(path)]
-            else:
-                original(path, dir_fd=dir_fd)
+                return
+            if dir_fd is None:
+                self._check_expendable(path)
+            original(path, dir_fd=dir_fd)
 
         return remove
 
+    def _remove_tree(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        if self._is_skipped(path):
+            del self._saved[_key_of(path)]
+            return
+        for each in Path(_key_of(path)).rglob("*"):
+            self._check_expendable(each)
+        self._rmtree(path, *args, **kwargs)
+
+    def _check_expendable(self, path: Any) -> None:
+        file = Path(_key_of(path))
+        is_beside_skipped = any(Path(skipped).parent == file.parent for skipped in self._saved)
+        is_checkpoint = file.suffix in _SUFFIXES or is_beside_skipped
+        if is_checkpoint and file.is_file() and file.stat().st_mtime < self._started:
+            place, code = user_line()
+            raise ValueNeeded(
+                f"{place} would delete {file}, and a dry run writes no checkpoint to take its place:\n"
+                f"    {code}\nGive the script an empty folder for its checkpoints."
+            )
+
 
 def _key_of(path: Any) -> str:
-    return os.path.abspath(os.fspath(path))
+    return os.path.abspath(os.fsdecode(path))

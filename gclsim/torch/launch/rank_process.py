@@ -24,10 +24,11 @@ from gclsim.torch.dry.checkpoints import SkippedCheckpoints
 from gclsim.torch.dry.hollow import HollowExecutor
 from gclsim.torch.dry.moving import DryMover
 from gclsim.torch.dry.unknowns import UnknownValues, ValueNeeded
+from gclsim.torch.launch.rendezvous import meet_only_at
 from gclsim.torch.recording.operators import Traits
 from gclsim.torch.recording.recorder import StreamRecorder
 from gclsim.torch.recording.watching import EnoughSteps, Executor, OperatorWatcher
-from gclsim_core.errors import GclSimError, InputError
+from gclsim_core.errors import GclSimError
 from gclsim_core.ranks.faults import ReplicaError
 from gclsim_core.units import format_size
 from replicas.shared_memory.budget import free_memory
@@ -83,7 +84,7 @@ def rank_main(spec: RankSpec, driver: Connection, stdout: Connection, stderr: Co
     recorder = StreamRecorder(spec.rank, job.settings)
     vars(THIS_PROCESS).update(settings=job.settings, recorder=recorder, host=spec.address, size=job.size)
     replace_every_backend(recorder.created.add)
-    _refuse_own_ranks()
+    meet_only_at(spec.variables["MASTER_ADDR"], int(spec.variables["MASTER_PORT"]))
     execute: Executor = _run_if_it_fits
     if job.dry:
         execute = HollowExecutor(UnknownValues(recorder.notes, job.assume))
@@ -125,23 +126,6 @@ def _end_with_driver() -> None:
     assert parent
     parent.join()
     os.killpg(0, signal.SIGKILL)
-
-
-def _refuse_own_ranks() -> None:
-    """A script that spawns its ranks would do so in each of ours, and they would never find a store."""
-    start_processes = torch.multiprocessing.start_processes
-
-    def start_unless_ranks(*arguments: Any, **keywords: Any) -> Any:
-        if not dist.is_initialized():
-            raise InputError(
-                "the script starts its own ranks with torch.multiprocessing, but gclsim torchrun has started "
-                "them already, as torchrun does; call the ranks' function directly, with RANK and WORLD_SIZE "
-                "from os.environ, and leave MASTER_ADDR and MASTER_PORT as they are"
-            )
-        return start_processes(*arguments, **keywords)
-
-    for module in ("torch.multiprocessing", "torch.multiprocessing.spawn"):
-        vars(sys.modules[module])["start_processes"] = start_unless_ranks
 
 
 def _run_to_the_end(job: JobSpec) -> None:

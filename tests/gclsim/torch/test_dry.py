@@ -133,6 +133,37 @@ def test_an_unwritten_checkpoint_can_be_renamed_copied_loaded_and_removed(launch
     assert files == {"last.pt": "last.pt", "best.pt": "best.pt", "log": "its own"}
 
 
+@pytest.mark.parametrize(
+    "pruning",
+    [
+        "os.remove('run/1.pt')",
+        "shutil.rmtree('run')",
+        "torch.save(2, 'run/step-2'); pathlib.Path('run/step-1').unlink()",
+    ],
+)
+def test_an_earlier_runs_checkpoints_are_never_deleted(launch, script, tmp_path, pruning):
+    (run := tmp_path / "run").mkdir()
+    for name in ("1.pt", "step-1"):
+        (run / name).write_text("weights")
+    with pytest.raises(ScriptError, match=r"train.py.* would delete .*/run/.*\n.*\nGive the script an empty"):
+        launch(script(f"import pathlib, shutil\nos.chdir('{tmp_path}')\n{pruning}"), dry=True)
+    assert sorted(path.name for path in run.iterdir()) == ["1.pt", "step-1"]
+
+
+def test_a_stale_log_and_the_scripts_own_files_can_be_deleted(launch, script, tmp_path):
+    (tmp_path / "old.log").write_text("lines")
+    source = f"""
+        import pathlib, shutil
+        os.chdir("{tmp_path}")
+        os.remove("old.log")
+        os.mkdir("scratch")
+        pathlib.Path("scratch/tokens.bin").write_text("its own")
+        shutil.rmtree("scratch")
+    """
+    launch(script(source), ranks=1, dry=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
+
+
 def test_any_other_use_of_an_unwritten_checkpoint_is_explained(launch, script, tmp_path):
     source = f"torch.save(1, '{tmp_path}/last.pt')\nos.path.getsize('{tmp_path}/last.pt')"
     with pytest.raises(ScriptError, match=r"last.pt'\nA dry run writes no checkpoints"):

@@ -192,3 +192,28 @@ def test_a_script_that_spawns_its_own_ranks_is_told_what_to_change(launch, tmp_p
     (tmp_path / "spawns.py").write_text("import torch\ntorch.multiprocessing.spawn(print, nprocs=2)")
     with pytest.raises(ScriptError, match=r"starts its own ranks .* call the ranks' function directly"):
         launch(tmp_path / "spawns.py", ranks=2)
+
+
+@pytest.mark.parametrize("init_method", ["env://", "tcp://127.0.0.1:29417"])
+def test_ranks_meet_whichever_port_the_script_names(launch, tmp_path, init_method):
+    (tmp_path / "own_port.py").write_text(
+        "import os, torch, torch.distributed as dist\n"
+        "os.environ.update(MASTER_ADDR='127.0.0.1', MASTER_PORT='29417')\n"
+        f"dist.init_process_group('gloo', '{init_method}', rank=int(os.environ['RANK']), world_size=2)\n"
+        "dist.all_reduce(total := torch.ones(1))\n"
+        "print(total.item())"
+    )
+    assert launch(tmp_path / "own_port.py", ranks=2)[1] == ["2.0"] * 2
+
+
+def test_a_forked_rank_of_the_scripts_own_fails_at_once(launch, tmp_path, capfd):
+    (tmp_path / "forks.py").write_text(
+        "import torch\n"
+        "rank = torch.multiprocessing.Process(target=torch.distributed.init_process_group)\n"
+        "rank.start()\n"
+        "rank.join()\n"
+        "raise SystemExit(rank.exitcode)"
+    )
+    with pytest.raises(ScriptError):
+        launch(tmp_path / "forks.py", ranks=2)
+    assert "starts its own ranks" in capfd.readouterr().err
