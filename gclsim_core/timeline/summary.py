@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,8 @@ __all__ = ["dict_of", "path_table", "tables_of", "time_split"]
 
 _ROWS_PRINTED = 5
 _ROWS_IN_DATA = 100
+_LONGEST_SIGNATURE = 4096
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
 @dataclass
@@ -118,6 +122,7 @@ def _split_table(simulation: Simulation) -> Table:
 
 def path_table(simulation: Simulation, most: int = _ROWS_PRINTED) -> Table:
     """The operations that take longest on the critical path, with those of one name together."""
+    totals = _longest_on_critical_path(simulation)
     rows = [
         [
             _shortened(total.name),
@@ -127,10 +132,18 @@ def path_table(simulation: Simulation, most: int = _ROWS_PRINTED) -> Table:
             format_seconds(total.sharing) if total.sharing else "-",
             spell_ranks(total.ranks),
         ]
-        for total in _longest_on_critical_path(simulation)[:most]
+        for total in totals[:most]
     ]
     columns = ["operation", "times", "total", "share", "lost to sharing", "on"]
-    return Table(columns, rows, "Longest on the critical path")
+    note = f"  The whole path: {_shares_by_kind(totals, simulation)}." if len(totals) > most else ""
+    return Table(columns, rows, "Longest on the critical path", note)
+
+
+def _shares_by_kind(totals: list[_PathTotal], simulation: Simulation) -> str:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for total in totals:
+        seconds[total.kind] += total.seconds
+    return ", ".join(f"{_share(spent, simulation)} {kind}" for kind, spent in seconds.items())
 
 
 def _link_table(simulation: Simulation) -> Table:
@@ -151,5 +164,15 @@ def _link_table(simulation: Simulation) -> Table:
 
 def _shortened(name: str, most: int = 48) -> str:
     """On one line, with no control characters. Kernels' names run to hundreds of letters."""
+    if len(name) > most and "::" in name:
+        name = _function_in(name) or name
     plain = printable(name[: most + 1])
     return plain if len(plain) <= most else plain[: most - 3] + "..."
+
+
+def _function_in(signature: str) -> str:
+    """A C++ function's name, without its result type, template arguments and parameters."""
+    bare, removed = signature[:_LONGEST_SIGNATURE], 1
+    while removed:
+        bare, removed = _INNERMOST_BRACKETS.subn("", bare)
+    return bare.strip().rpartition(" ")[2].strip(":")

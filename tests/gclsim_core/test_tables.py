@@ -20,3 +20,7 @@ def test_csv_keeps_numbers_whole_and_formulas_as_text():
         ["'=1+1", "-0.1234567890123"],
         ['a,"b"', ""],
     ]
+
+
+def test_floats_get_commas_where_whole_numbers_do():
+    assert str(Table((), [[999.04, 1115.3, 1115]])).split() == ["999", "1,115", "1,115"]

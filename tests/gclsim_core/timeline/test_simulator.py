@@ -10,6 +10,7 @@ from gclsim_core.timeline import loops, sharing
 from gclsim_core.timeline.graph import OperationGraph
 from gclsim_core.timeline.prices import FixedTime
 from gclsim_core.timeline.simulator import simulate
+from gclsim_core.timeline.summary import path_table
 from tests.gclsim_core.timeline.toys import Flow, Toy, slow_finish
 
 
@@ -273,3 +274,15 @@ def test_an_empty_workload_takes_no_time():
 def test_a_mistake_is_refused_where_it_is_made(mistake, message):
     with pytest.raises(InputError, match=message):
         mistake(OperationGraph(4))
+
+
+def test_the_critical_path_names_kernels_and_gives_each_kinds_share():
+    graph = OperationGraph(2)
+    kernel = "std::enable_if<!(false), void>::type internal::gemv<int, Params<float const> >(Params<float>)"
+    graph.compute(10.0, name=kernel)
+    for layer in range(5):
+        graph.compute(1.0, name=f"layer {layer}")
+    graph.join(Flow(5, (0,)), [range(2)])
+    table = path_table(simulate(graph, Toy()))
+    assert table.rows[0][0] == "internal::gemv"
+    assert table.note.strip() == "The whole path: 75.0% compute, 25.0% collective."
