@@ -16,7 +16,7 @@ __all__ = ["calibrate"]
 
 @click.command()
 @click.argument("logs", metavar="LOG [LOG ...]", nargs=-1, required=True, type=Source())
-@click.option("--output", type=Destination(), metavar="FILE.toml", help="Write the fitted system.")
+@click.option("-o", "--output", type=Destination(), metavar="FILE.toml", help="Write the fitted system.")
 @click.option("--collective", metavar="NAME", help="For a log that does not show which test printed it.")
 @click.option("--replicas", type=int, metavar="N", help="For a log that does not list its ranks.")
 @click.option("--devices-per-node", type=int, metavar="N", help="[default: the most that a log used]")

@@ -10,11 +10,14 @@ import click
 import gcl
 from gcl.analysis.explanation import headline, title_of
 from gcl.analysis.synthesizing import DEFAULT_EFFORT
+from gcl.calls.options import is_schedule_path
+from gcl.schedules.files import SUFFIXES
 from gclsim.cli.bundles import PlacementFlags
 from gclsim.cli.flags import takes
 from gclsim.cli.outputs import PictureFlags, listing
 from gclsim.cli.paths import Destination
 from gclsim.cli.terminal import print_json, print_text, progress
+from gclsim_core.errors import InputError
 from gclsim_core.tables import Table
 from gclsim_core.units import counted, format_seconds
 
@@ -25,7 +28,7 @@ _DEFAULT_SIZE = "256MiB"
 
 @click.command()
 @click.option(
-    "-o", "--output", type=Destination(), help="Save the schedule: as MSCCL XML if it ends .xml, or as JSON."
+    "-o", "--output", type=Destination(), help="Save the schedule, as FILE.json or, for MSCCL, FILE.xml."
 )
 @click.option(
     "--effort",
@@ -62,6 +65,8 @@ def synthesize(
 
     The size is 256MiB unless given. Other commands take the saved file as their --method.
     """
+    if output and not is_schedule_path(output):
+        raise InputError(f"the name {output} must end {' or '.join(SUFFIXES)}, so that --method can take it")
     system = placing.system_for_replicas(system_name)
     pictures.check(system)
     size = _DEFAULT_SIZE if size is None else size

@@ -107,3 +107,9 @@ def test_a_file_in_the_way_is_named(tmp_path, name, arguments):
     lines = beside(tmp_path, name, *arguments).stderr.splitlines()
     assert f"{tmp_path / name} hides gcl-sim's own package" in lines[-1]
     assert len(lines) == 1 or arguments[0] == "-c"
+
+
+def test_a_schedule_is_not_saved_under_a_name_that_no_command_would_take(gclsim, tmp_path):
+    status, _, error = gclsim("synthesize all-gather --system pod4 -o schedule.txt")
+    assert status and "must end .json or .xml" in error
+    assert not (tmp_path / "schedule.txt").exists()
