@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -64,7 +66,7 @@ class RankContext:
         self._serve = serve
         self._receives: set[ReceiveRequest] = set()
         self._receive_count = 0
-        self._blocked: tuple[Request, int] | None = None
+        self._blocked: tuple[Request, FrameType] | None = None
         """The request that the rank waits for, and its thread."""
         self._in_call = threading.Lock()
 
@@ -243,7 +245,7 @@ class RankContext:
         """
         mailbox = self.rendezvous.mailboxes[self.rank]
         state = RETURNED if self.returned else RUNNING
-        blocked, thread = self._blocked or (None, 0)
+        blocked, frame = self._blocked or (None, None)
         arrived = dict(mailbox.arrived)
         pending = []
         for order in list(self._orders.values()):
@@ -252,18 +254,19 @@ class RankContext:
                     call = PendingCall(
                         collective.communicator, collective.sequence, collective.operation.signature
                     )
-                    pending.append(call._replace(line=user_line(thread)) if collective is blocked else call)
+                    pending.append(call._replace(line=user_line(frame)) if collective is blocked else call)
         for receive in list(self._receives):
             if receive.message is None:
                 others = tuple(rank for rank in receive.communicator.ranks if rank != self.rank)
                 senders = others if receive.source is None else (receive.source,)
                 call = PendingCall(receive.communicator, receive.sequence, receive.signature, senders)
-                pending.append(call._replace(line=user_line(thread)) if receive is blocked else call)
+                pending.append(call._replace(line=user_line(frame)) if receive is blocked else call)
         started = {key: order.started for key, order in list(self._orders.items())}
         return RankStatus(state, tuple(pending), started, dict(mailbox.sent), arrived, dict(mailbox.received))
 
     def _block(self, request: Request) -> None:
-        self._blocked = request, threading.get_ident()
+        # The frame is left for others to find, since sys._current_frames() can deadlock Python 3.11.
+        self._blocked = request, sys._getframe()
         try:
             self.rendezvous.wait(request)
         finally:

@@ -1,10 +1,11 @@
 """What a rank is doing, in a form that can be sent to the supervisor."""
 
 import os
-import sys
 from collections.abc import Mapping
+from types import FrameType
 from typing import NamedTuple
 
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.ranks.communicator import Communicator
 
 __all__ = ["DIED", "RETURNED", "RUNNING", "PendingCall", "RankStatus", "user_line"]
@@ -43,10 +44,10 @@ class RankStatus(NamedTuple):
         return next((call for call in self.pending if call.line is not None), None)
 
 
-def user_line(thread: int) -> str:
-    """The innermost line of a thread that is the user's own, such as "train.py:12"."""
-    # A thread may ask about itself. A local that kept this frame would keep its whole stack, arrays and all.
-    frame = sys._current_frames().get(thread)
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
+def user_line(frame: FrameType | None) -> str:
+    """The innermost line of a stack that is the user's own, such as "train.py:12"."""
+    # In Python 3.11, reading f_back may collect garbage, and the stack's thread could unwind it meanwhile.
+    with without_garbage_collection():
+        while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+            frame = frame.f_back
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""

@@ -2,11 +2,13 @@
 
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 
 import replicas
+from gclsim_core.garbage import without_garbage_collection
 from gclsim_core.timeline.simulator import simulate
 from tests.replicas import programs, scripts
 
@@ -97,3 +99,14 @@ def test_processes_join_with_no_ray_and_a_death_is_named(tmp_path):
             [each.start() for each in members], [each.join() for each in members]
     """
     assert scripts.run(tmp_path, program).stdout.count("(1,)") == 2
+
+
+def test_a_member_that_has_waited_long_enough_to_be_looked_at_keeps_none_of_its_arrays(run_members):
+    def wait(comm):
+        array = np.ones(3)
+        time.sleep(0.6 if comm.rank == 0 else 0)
+        comm.barrier()
+        return weakref.ref(array)
+
+    with without_garbage_collection():
+        assert run_members(lambda comm: wait(comm)() is None, size=2) == [True] * 2
