@@ -144,8 +144,11 @@ def _all_to_alls(call: Call, search: Search) -> Iterator[Method]:
     changes_rails = isinstance(call.system.wiring, ClusterWiring) and at_once and not layout.is_tree
     if _is_small(layout) or not changes_rails:
         at_once.insert(0, Direct())
-    if not _is_small(layout):
-        at_once = list(islice(filter(search.can_plan, _usable(at_once, collective, layout)), 1))
+    usable = _usable(at_once, collective, layout)
+    if _is_small(layout):  # Asking times each, so uneven shards are left for the shortlist.
+        at_once = list(filter((search.if_even or search).can_plan, usable))
+    else:
+        at_once = list(islice(filter(search.can_plan, usable), 1))
     yield from at_once
     if not at_once or _is_small(layout):
         yield from _levelled(collective, layout, size)
