@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import permutations
 
+import numpy as np
+
 import topology
 from benchmarks.harness import Row, seconds_of
 from gclsim.workloads import Workload, simulate
@@ -51,6 +53,16 @@ def competing_sends(ranks: int = 1024) -> Iterator[Row]:
         yield Row(f"Simulate sends {work}, {workload.ranks:,} ranks", seconds)
 
 
+def mixture_of_experts(ranks: int, layers: int = 32) -> Row:
+    """Each layer routes its tokens differently, so no two of its all-to-alls have the same sizes."""
+    rng = np.random.default_rng(0)
+    w = Workload(ranks)
+    for _ in range(layers):
+        w.collective("all_to_all_v", 4 * rng.integers(1, 2**16, (ranks, ranks)), after=[w.compute(1e-3)])
+    seconds = seconds_of(partial(simulate, w, topology.cluster("dgx-h100", nodes=ranks // 8)))
+    return Row(f"Simulate {layers} uneven all-to-alls, {ranks} ranks", seconds)
+
+
 def measure() -> Iterator[Row]:
     for operations in (100_000, 1_000_000):
         start = time.perf_counter()
@@ -65,3 +77,4 @@ def measure() -> Iterator[Row]:
         looped.collective("all_reduce", "1MiB", after=[looped.compute(1e-3, ranks=range(8))])
     yield Row("Simulate a loop of a million passes", seconds_of(partial(simulate, looped, "pod16")))
     yield from competing_sends()
+    yield from map(mixture_of_experts, (64, 256))
