@@ -12,7 +12,7 @@ from gclsim_core.tables import Table
 from gclsim_core.timeline.operations import spell_ranks
 from gclsim_core.timeline.prices import Members
 from gclsim_core.timeline.result import Simulation, span_of
-from gclsim_core.timeline.summary import path_table, time_split
+from gclsim_core.timeline.summary import path_split, path_table, time_split
 from gclsim_core.timeline.trace import Span, Timeline
 from gclsim_core.units import counted, format_seconds
 from topology import System
@@ -127,9 +127,7 @@ def _timeline_view(simulation: Simulation) -> "viz.TimelineView":
 def _path_bar(simulation: Simulation) -> "viz.TimeBars":
     import viz
 
-    seconds: dict[str, float] = defaultdict(float)
-    for interval in simulation.critical_path:
-        seconds[interval.kind] += interval.seconds
+    seconds = path_split(simulation)
     caption = (
         "The chain of operations that sets the end time: each started as soon as the one before it ended. "
         "The run gets shorter only if one of them does."

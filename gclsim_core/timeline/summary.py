@@ -17,7 +17,7 @@ from gclsim_core.units import counted, format_seconds, format_size
 if TYPE_CHECKING:
     from gclsim_core.timeline.result import Simulation
 
-__all__ = ["dict_of", "path_table", "tables_of", "time_split"]
+__all__ = ["dict_of", "path_split", "path_table", "tables_of", "time_split"]
 
 _ROWS_PRINTED = 5
 _ROWS_IN_DATA = 100
@@ -75,6 +75,14 @@ def time_split(simulation: Simulation) -> dict[str, np.ndarray]:
         "exposed communication": simulation.exposed_communication,
         "idle": simulation.idle,
     }
+
+
+def path_split(simulation: Simulation) -> dict[str, float]:
+    """The seconds of the critical path, by kind of operation."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for interval in simulation.critical_path:
+        seconds[interval.kind] += interval.seconds
+    return dict(seconds)
 
 
 def dict_of(simulation: Simulation) -> dict[str, Any]:
@@ -135,15 +143,13 @@ def path_table(simulation: Simulation, most: int = _ROWS_PRINTED) -> Table:
         for total in totals[:most]
     ]
     columns = ["operation", "times", "total", "share", "lost to sharing", "on"]
-    note = f"  The whole path: {_shares_by_kind(totals, simulation)}." if len(totals) > most else ""
+    note = f"  The whole path: {_shares_by_kind(simulation)}." if len(totals) > most else ""
     return Table(columns, rows, "Longest on the critical path", note)
 
 
-def _shares_by_kind(totals: list[_PathTotal], simulation: Simulation) -> str:
-    seconds: defaultdict[str, float] = defaultdict(float)
-    for total in totals:
-        seconds[total.kind] += total.seconds
-    return ", ".join(f"{_share(spent, simulation)} {kind}" for kind, spent in seconds.items())
+def _shares_by_kind(simulation: Simulation) -> str:
+    longest_first = sorted(path_split(simulation).items(), key=lambda part: -part[1])
+    return ", ".join(f"{_share(seconds, simulation)} {kind}" for kind, seconds in longest_first if seconds)
 
 
 def _link_table(simulation: Simulation) -> Table:
