@@ -67,7 +67,7 @@ class RankContext:
         self._receives: set[ReceiveRequest] = set()
         self._receive_count = 0
         self._blocked: tuple[Request, FrameType] | None = None
-        """The request that the rank waits for, and its thread."""
+        """The request that the rank waits for, and the frame in which it waits."""
         self._in_call = threading.Lock()
 
     @property

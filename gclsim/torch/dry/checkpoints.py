@@ -83,12 +83,13 @@ class SkippedCheckpoints:
 
     def _removing(self, original: Callable[..., None]) -> Callable[..., None]:
         def remove(path: Any, *, dir_fd: int | None = None) -> None:
-            if dir_fd is None and self._is_skipped(path):
+            if dir_fd is not None:  # As rmtree calls it, once the whole tree has been checked.
+                original(path, dir_fd=dir_fd)
+            elif self._is_skipped(path):
                 del self._saved[_key_of(path)]
-                return
-            if dir_fd is None:
+            else:
                 self._check_expendable(path)
-            original(path, dir_fd=dir_fd)
+                original(path)
 
         return remove
 
